@@ -1,6 +1,6 @@
 # docker build -t levee .
 # docker run -p 8080:8080 -e LEVEE_ORIGIN=http://api:3000 -e LEVEE_TTL=30s levee
-# docker run -p 8080:8080 -v ./proxy.toml:/etc/levee/proxy.toml:ro levee
+# docker run -p 8080:8080 -v "$PWD/config:/etc/levee:ro" levee   # config/ holds proxy.toml
 
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src
