@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{ANY_PORT, Levee, file};
+use super::{Levee, succeeds};
 
 const PACKAGE: &str = "http-cache-tests@0.4.5";
 const DOCUMENTED: &str = include_str!("../../docs/cache-tests.md");
@@ -27,10 +27,8 @@ defaults.heuristic_freshness = true
 fn the_public_suite_fails_only_where_the_docs_say() {
     let suite = Suite::install();
     let origin = suite.serve();
-    let listeners = format!("server.listen = '{ANY_PORT}'\nadmin.listen = '{ANY_PORT}'");
-    let config = format!("{listeners}\norigin.api.url = '{}'{SETTINGS}", origin.url);
-    let config = file("cache-tests", &config);
-    let levee = Levee::start(&["run", "--config", config.to_str().unwrap()]);
+    let settings = format!("origin.api.url = '{}'{SETTINGS}", origin.url);
+    let levee = Levee::configured("cache-tests", &settings);
     let report = suite.run(&format!("http://{}", levee.address));
 
     let listed: BTreeSet<_> = (DOCUMENTED.lines())
@@ -62,7 +60,7 @@ struct Suite(PathBuf);
 impl Suite {
     fn install() -> Self {
         let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache-tests");
-        stdout_of(
+        succeeds(
             Command::new("npm")
                 .args(["install", PACKAGE, "--ignore-scripts", "--no-package-lock"])
                 .args(["--prefer-offline", "--no-audit", "--prefix"])
@@ -165,12 +163,5 @@ impl Report {
 }
 
 fn json_of<T: DeserializeOwned>(command: &mut Command) -> T {
-    serde_json::from_slice(&stdout_of(command)).unwrap()
-}
-
-fn stdout_of(command: &mut Command) -> Vec<u8> {
-    let output = command.stderr(Stdio::inherit()).output();
-    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?} failed");
-    output.stdout
+    serde_json::from_str(&succeeds(command)).unwrap()
 }

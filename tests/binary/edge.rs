@@ -77,7 +77,7 @@ fn check_names_a_key_that_belongs_to_another_certificate() {
 fn sighup_and_levee_reload_both_read_the_file_again() {
     let origin = Origin::start();
     let levee = Levee::with_file("reloaded", &origin, "");
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("reloaded.toml");
+    let path = config_path("reloaded");
     let text = fs::read_to_string(&path).unwrap();
 
     fs::write(&path, format!("{text}\ndefaults.ttl = 600")).unwrap();
@@ -93,9 +93,7 @@ fn sighup_and_levee_reload_both_read_the_file_again() {
     fs::write(&path, format!("{text}\ndefaults.ttl = '600s'")).unwrap();
     levee.signal("HUP");
     levee.logs("reloaded the config");
-    let client = send(&levee.address, &get("/menu"));
-    answer(origin.next_request(), "menu");
-    assert_reply(client, 200, "stored");
+    levee.fetches(&origin, "/menu", "menu", "stored");
 }
 
 #[test]
@@ -113,9 +111,7 @@ fn a_new_process_takes_over_the_port_the_entries_and_the_last_purges() {
     let run = ["run", "--origin", &origin.url, "--ttl", "1h"];
     let mut old = Levee::start(&[&run[..], &ON_ANY_PORTS].concat());
     for path in ["/kept", "/edited"] {
-        let client = send(&old.address, &get(path));
-        answer(origin.next_request(), "menu");
-        assert_reply(client, 200, "stored");
+        old.fetches(&origin, path, "menu", "stored");
     }
     let write = send(&old.address, &get("/edited").replace("GET", "DELETE"));
     let slow_write = origin.next_request();
@@ -134,9 +130,7 @@ fn a_new_process_takes_over_the_port_the_entries_and_the_last_purges() {
     old.assert_exits_cleanly();
 
     assert_reply(send(&new.address, &get("/kept")), 200, "levee; hit");
-    let client = send(&new.address, &get("/edited"));
-    answer(origin.next_request(), "gone");
-    assert_reply(client, 200, "gone");
+    new.fetches(&origin, "/edited", "gone", "gone");
 }
 
 fn tls(issued: &Issued, more: &str) -> String {
@@ -173,11 +167,6 @@ impl Issued {
         ]);
         curl.args(["--connect-to", &format!("::{address}"), "--cacert"])
             .arg(&self.cert);
-        let output = curl
-            .arg(format!("https://{}/menu", self.name))
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        succeeds(curl.arg(format!("https://{}/menu", self.name)))
     }
 }

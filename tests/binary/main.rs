@@ -43,9 +43,7 @@ fn with_only_an_origin_and_a_ttl_it_caches() {
         .concat(),
     );
 
-    let client = send(&levee.address, &get("/menu"));
-    answer(origin.next_request(), "menu");
-    assert_reply(client, 200, "fwd=uri-miss");
+    levee.fetches(&origin, "/menu", "menu", "fwd=uri-miss");
     assert_reply(send(&levee.address, &get("/menu")), 200, "levee; hit");
     assert_reply(send(&levee.admin, &get("/healthz")), 200, "");
 }
@@ -138,11 +136,16 @@ struct Levee {
 
 impl Levee {
     fn with_file(name: &str, origin: &Origin, settings: &str) -> Self {
-        let listeners = format!("server.listen = '{ANY_PORT}'\nadmin.listen = '{ANY_PORT}'");
-        let file = file(
+        Self::configured(
             name,
-            &format!("{listeners}\norigin.api.url = '{}'\n{settings}", origin.url),
-        );
+            &format!("origin.api.url = '{}'\n{settings}", origin.url),
+        )
+    }
+
+    /// `settings` are all of the file but its listeners.
+    fn configured(name: &str, settings: &str) -> Self {
+        let listeners = format!("server.listen = '{ANY_PORT}'\nadmin.listen = '{ANY_PORT}'");
+        let file = file(name, &format!("{listeners}\n{settings}"));
         Self::start(&["run", "--config", file.to_str().unwrap()])
     }
 
@@ -185,13 +188,15 @@ impl Levee {
 
     fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.process.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
+        succeeds(Command::new("sh").args(["-c", &kill]));
+    }
+
+    /// Asks for something that the origin must answer, with `body`. The reply must have `words`.
+    #[track_caller]
+    fn fetches(&self, origin: &Origin, path: &str, body: &str, words: &str) {
+        let client = send(&self.address, &get(path));
+        answer(origin.next_request(), body);
+        assert_reply(client, 200, words);
     }
 
     fn assert_exits_cleanly(&mut self) {
@@ -237,13 +242,14 @@ impl Origin {
     }
 }
 
-fn answer(mut request: TcpStream, body: &str) {
-    let length = body.len();
-    write!(
-        request,
-        "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
-    )
-    .unwrap();
+fn answer(request: TcpStream, body: &str) {
+    answer_with(request, "200 OK", body);
+}
+
+/// `head` is a status and any header lines.
+fn answer_with(mut request: TcpStream, head: &str, body: &str) {
+    let framing = format!("connection: close\r\ncontent-length: {}", body.len());
+    write!(request, "HTTP/1.1 {head}\r\n{framing}\r\n\r\n{body}").unwrap();
 }
 
 fn get(path: &str) -> String {
@@ -257,14 +263,36 @@ fn send(address: &str, request: &str) -> TcpStream {
     client
 }
 
-#[track_caller]
-fn assert_reply(mut client: TcpStream, status: u16, words: &str) {
+fn read(mut client: TcpStream) -> String {
     let mut reply = String::new();
     client.read_to_string(&mut reply).unwrap();
+    reply
+}
+
+#[track_caller]
+fn assert_reply(client: TcpStream, status: u16, words: &str) {
+    assert_says(&read(client), status, words);
+}
+
+#[track_caller]
+fn assert_says(reply: &str, status: u16, words: &str) {
+    let has_status = reply.starts_with(&format!("HTTP/1.1 {status} "));
+    assert!(has_status && reply.contains(words), "{reply}");
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+fn succeeds(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .expect("scripts/test installs this program");
+    let [printed, complaint] =
+        [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(
-        reply.starts_with(&format!("HTTP/1.1 {status} ")) && reply.contains(words),
-        "{reply}"
+        output.status.success(),
+        "{command:?}:\n{printed}{complaint}"
     );
+    printed.into_owned()
 }
 
 fn check(file: &Path) -> Output {
@@ -276,7 +304,11 @@ fn check(file: &Path) -> Output {
 }
 
 fn file(name: &str, text: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.toml"));
+    let path = config_path(name);
     fs::write(&path, text).unwrap();
     path
+}
+
+fn config_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.toml"))
 }

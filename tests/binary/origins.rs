@@ -24,7 +24,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::{ANY_PORT, Levee, PATIENCE, file, get};
+use super::{ANY_PORT, Levee, PATIENCE, assert_says, file, get};
 
 #[tokio::test]
 async fn an_https_origin_is_asked_by_its_own_name_over_http2_unless_that_is_refused() {
@@ -268,9 +268,8 @@ fn levee(test: &str, origin: &str) -> Levee {
 }
 
 fn levee_with(test: &str, top: &str, origin: &str) -> Levee {
-    let listeners = format!("server.listen = '{ANY_PORT}'\nadmin.listen = '{ANY_PORT}'");
-    let text = format!("{listeners}\n{top}\n[origin.api]\ntimeout = '10m'\n{origin}");
-    Levee::start(&["run", "--config", file(test, &text).to_str().unwrap()])
+    let settings = format!("{top}\n[origin.api]\ntimeout = '10m'\n{origin}");
+    Levee::configured(test, &settings)
 }
 
 fn post(body: &str) -> String {
@@ -295,10 +294,4 @@ async fn ask(levee: &Levee, request: &str) -> String {
 
 async fn patiently<T>(future: impl Future<Output = T>) -> T {
     timeout(PATIENCE, future).await.unwrap()
-}
-
-#[track_caller]
-fn assert_says(reply: &str, status: u16, words: &str) {
-    let has_status = reply.starts_with(&format!("HTTP/1.1 {status} "));
-    assert!(has_status && reply.contains(words), "{reply}");
 }

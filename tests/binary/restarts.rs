@@ -37,9 +37,7 @@ impl Site {
     }
 
     fn assert_misses(&self, levee: &Levee, path: &str) {
-        let client = send(&levee.address, &get(path));
-        answer(self.origin.next_request(), "menu");
-        assert_reply(client, 200, "fwd=uri-miss");
+        levee.fetches(&self.origin, path, "menu", "fwd=uri-miss");
     }
 }
 

@@ -13,9 +13,7 @@ fn promtool_accepts_the_metrics_and_the_alerts_and_the_docs_name_them_all() {
     let silent = TcpListener::bind(ANY_PORT).unwrap();
     let redis = format!("fleet.redis = 'redis://{}'", silent.local_addr().unwrap());
     let levee = Levee::with_file("scraped", &origin, &redis);
-    let client = send(&levee.address, &get("/menu"));
-    answer(origin.next_request(), "menu");
-    assert_reply(client, 200, "menu");
+    levee.fetches(&origin, "/menu", "menu", "menu");
 
     let metrics = scrape(&levee);
     let saved = fs::File::open(file("metrics", &metrics)).unwrap();
@@ -56,8 +54,7 @@ fn the_access_log_has_every_request_by_exit_and_no_credential() {
     let _unanswered = origin.next_request();
     drop(leaver);
 
-    let id = levee.process.id().to_string();
-    succeeds(Command::new("sh").args(["-c", "kill -TERM $0", &id]));
+    levee.signal("TERM");
     let log = std::io::read_to_string(levee.process.stdout.take().unwrap()).unwrap();
     assert!(!log.contains("hush"), "{log}");
     let summary = |line: &str| {
@@ -92,8 +89,7 @@ fn a_log_that_nobody_reads_loses_lines_and_holds_up_neither_requests_nor_the_exi
     }
     assert!(!scrape(&levee).contains("\nlevee_access_log_dropped_total 0\n"));
 
-    let id = levee.process.id().to_string();
-    succeeds(Command::new("sh").args(["-c", "kill -TERM $0", &id]));
+    levee.signal("TERM");
     levee.assert_exits_cleanly();
 }
 
@@ -131,21 +127,6 @@ fn chromium_works_with_the_dashboard_and_through_the_proxy() {
 }
 
 fn scrape(levee: &Levee) -> String {
-    let reply = std::io::read_to_string(send(&levee.admin, &get("/metrics"))).unwrap();
+    let reply = read(send(&levee.admin, &get("/metrics")));
     reply.split_once("\r\n\r\n").unwrap().1.to_owned()
-}
-
-/// What a command that must succeed prints.
-#[track_caller]
-fn succeeds(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .expect("scripts/test installs this program");
-    let [printed, complaint] =
-        [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(
-        output.status.success(),
-        "{command:?}:\n{printed}{complaint}"
-    );
-    printed.into_owned()
 }

@@ -22,11 +22,6 @@ fn menu_for(scene: &Scene, who: &str) -> Ask {
     scene.get("/menu").header("authorization", who)
 }
 
-fn calls_to(scene: &Scene, target: &str) -> usize {
-    let seen = scene.origin.seen();
-    seen.iter().filter(|it| it.target == target).count()
-}
-
 #[tokio::test(start_paused = true)]
 async fn accepted_clients_share_one_entry_that_leaves_marked_private() {
     let scene = Scene::route(ROUTE);
@@ -47,7 +42,7 @@ async fn accepted_clients_share_one_entry_that_leaves_marked_private() {
             .assert_header("cache-control", "private")
             .assert_no_header("cdn-cache-control");
     }
-    assert_eq!(calls_to(&scene, "/menu"), 1);
+    assert_eq!(scene.origin.calls_to("/menu"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -60,7 +55,7 @@ async fn a_verdict_is_collapsed_and_lasts_its_ttl() {
     wait(secs(29)).await;
     scene.origin.always(status(401));
     menu_for(&scene, "ann").await.assert_hit();
-    assert_eq!(calls_to(&scene, "/auth"), 1);
+    assert_eq!(scene.origin.calls_to("/auth"), 1);
 
     wait(secs(1)).await;
     menu_for(&scene, "ann").await.assert_status(401);
@@ -74,7 +69,7 @@ async fn the_client_that_began_a_check_may_leave() {
     let second = menu_for(&scene, "ann").start().await;
     drop(first);
     second.reply().await.assert_ok("menu");
-    assert_eq!(calls_to(&scene, "/auth"), 1);
+    assert_eq!(scene.origin.calls_to("/auth"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -97,7 +92,7 @@ async fn others_get_the_origins_refusal_whether_the_entry_is_arriving_fresh_or_s
         menu_for(&scene, "banned").await.assert_status(403);
     }
     ann.reply().await.assert_ok("menu");
-    assert_eq!(calls_to(&scene, "/menu"), 1);
+    assert_eq!(scene.origin.calls_to("/menu"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -197,7 +192,7 @@ async fn a_verdict_holds_for_one_host_tenant_and_parameter() {
     let get = |target| scene.get(target).header("authorization", "ann");
     get("/shops/1/menu").await.assert_ok("page");
     get("/shops/1/hours").await.assert_ok("page");
-    assert_eq!(calls_to(&scene, "/auth?shop=1"), 1);
+    assert_eq!(scene.origin.calls_to("/auth?shop=1"), 1);
 
     get("/shops/2/menu").await.assert_status(403);
     get("/shops/1/menu")
@@ -283,7 +278,7 @@ async fn a_fills_cookie_goes_only_to_the_client_whose_credentials_it_carried() {
             .assert_header("set-cookie", "id=ann");
         members_only(&scene, ok("menu"));
         menu_for(&scene, "bob").await.assert_no_header("set-cookie");
-        assert_eq!(calls_to(&scene, "/menu"), calls);
+        assert_eq!(scene.origin.calls_to("/menu"), calls);
     }
 }
 

@@ -23,11 +23,6 @@ async fn read(scene: &Scene, target: &str, times: usize) {
     }
 }
 
-fn calls_for(scene: &Scene, target: &str) -> usize {
-    let seen = scene.origin.seen();
-    seen.iter().filter(|seen| seen.target == target).count()
-}
-
 fn hottest(scene: &Scene, keys: &HotKeys) -> Vec<Target> {
     let listen = scene.proxy.cache().config.server.listen;
     let target = |(key, _)| Target::of(&key, listen).unwrap();
@@ -91,8 +86,8 @@ async fn only_the_hottest_are_refreshed_and_only_until_they_go_cold() {
     read(&scene, "/hot", 9).await;
     read(&scene, "/mild", 3).await;
     wait(secs(30)).await;
-    assert_eq!(calls_for(&scene, "/hot"), 4);
-    assert_eq!(calls_for(&scene, "/mild"), 1);
+    assert_eq!(scene.origin.calls_to("/hot"), 4);
+    assert_eq!(scene.origin.calls_to("/mild"), 1);
 
     wait(secs(300)).await;
     let calls = scene.origin.calls();
@@ -159,7 +154,7 @@ async fn warming_stores_what_clients_then_hit_and_accounts_for_the_rest() {
             "1 failed (status-500), such as http://shop.test/broken"
         ]
     );
-    assert_eq!(calls_for(&scene, "/old"), 1);
+    assert_eq!(scene.origin.calls_to("/old"), 1);
     scene.get("/new").await.assert_hit();
 }
 

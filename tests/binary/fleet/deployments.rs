@@ -71,11 +71,7 @@ fn tls_and_the_documented_acl_user_work_and_an_unknown_certificate_does_not() {
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
                    -keyout key.pem -out cert.pem";
     let mut openssl = Command::new("openssl");
-    let made = openssl
-        .args(request.split(' '))
-        .current_dir(&folder)
-        .output();
-    assert!(made.unwrap().status.success());
+    succeeds(openssl.args(request.split(' ')).current_dir(&folder));
     let folder = folder.path().display();
     let redis = Redis::with(&format!(
         "tls-port {port}\ntls-auth-clients no\n\
@@ -174,7 +170,7 @@ fn a_reload_starts_a_move_and_keeps_the_old_connections_and_the_entries() {
     moving.shares(&origin, "/menu", "soup");
     old.shares(&origin, "/hours", "noon");
 
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("moving.toml");
+    let path = config_path("moving");
     let text = fs::read_to_string(&path).unwrap();
     let text = text.replace("fleet.redis", "fleet.previous.redis");
     fs::write(&path, format!("{text}\nfleet.redis = '{}'", after.url())).unwrap();

@@ -53,9 +53,7 @@ impl Node {
     /// Asks for something that this node must go to the origin for, and gets `body`.
     #[track_caller]
     fn fetches(&self, origin: &Origin, path: &str, body: &str) {
-        let client = self.ask(path);
-        answer(origin.next_request(), body);
-        assert_reply(client, 200, body);
+        self.0.fetches(origin, path, body, body);
     }
 
     /// As `fetches`, and waits until the copy is in Redis.
@@ -107,18 +105,6 @@ impl Node {
 
 fn pair(origin: &Origin, redis: &Redis, settings: &str) -> [Node; 2] {
     [(); 2].map(|()| Node::join_with(origin, &redis.url(), settings))
-}
-
-/// `head` is a status and any header lines.
-fn answer_with(mut request: TcpStream, head: &str, body: &str) {
-    let framing = format!("connection: close\r\ncontent-length: {}", body.len());
-    write!(request, "HTTP/1.1 {head}\r\n{framing}\r\n\r\n{body}").unwrap();
-}
-
-fn read(mut client: TcpStream) -> String {
-    let mut reply = String::new();
-    client.read_to_string(&mut reply).unwrap();
-    reply
 }
 
 const MENU: &str = r#"{"url": "/menu"}"#;

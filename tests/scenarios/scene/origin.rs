@@ -105,6 +105,11 @@ impl Origin {
         self.0.lock().seen.len()
     }
 
+    pub fn calls_to(&self, target: &str) -> usize {
+        let seen = &self.0.lock().seen;
+        seen.iter().filter(|seen| seen.target == target).count()
+    }
+
     /// Attempts to connect, refused or not.
     pub fn dials(&self) -> usize {
         self.0.lock().dials
