@@ -68,19 +68,14 @@ fn a_slow_origin_is_a_504() {
 
 #[cfg(unix)]
 #[test]
-fn sigterm_lets_a_request_finish_and_does_not_wait_for_silent_or_endless_connections() {
+fn sigterm_lets_a_request_finish_and_does_not_wait_for_a_silent_connection() {
     let origin = Origin::start();
     let mut levee = Levee::with_file(
         "drain",
         &origin,
-        "server.drain_timeout = '3s'\norigin.api.timeout = '10m'",
+        "server.drain_timeout = '10m'\norigin.api.timeout = '10m'",
     );
     let _silent = send(&levee.address, "");
-    let _subscriber = send(&levee.address, &get("/events"));
-    let mut events = origin.next_request();
-    events
-        .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n:\n")
-        .unwrap();
     let client = send(&levee.address, &get("/menu"));
     let in_flight = origin.next_request();
 

@@ -100,11 +100,7 @@ async fn a_304_for_another_version_does_not_relabel_the_old_body() {
         .answers(not_modified().etag("v2"))
         .always(fresh("new").etag("v2"));
     for reply in [scene.get("/digits").await, scene.get("/digits").await] {
-        let labelled_new = reply.header("etag").as_deref() == Some("\"v2\"");
-        reply.check(
-            labelled_new == (reply.text() == "new"),
-            "an ETag that fits the body",
-        );
+        reply.assert_ok("new").assert_header("etag", "\"v2\"");
     }
 }
 

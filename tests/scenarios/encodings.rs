@@ -154,7 +154,7 @@ async fn the_etag_of_a_compressed_copy_works_in_conditionals_and_writes() {
 async fn a_download_is_never_resumed_from_another_encoding() {
     let scene = Scene::new();
     scene.store("/menu", fresh(menu()).json().etag("v1")).await;
-    let compressed = keep_asking(&scene, "gzip").await;
+    keep_asking(&scene, "gzip").await;
 
     let resume = scene.get("/menu").header("range", "bytes=100-");
     resume
@@ -167,10 +167,7 @@ async fn a_download_is_never_resumed_from_another_encoding() {
         .header("accept-encoding", "gzip")
         .header("if-range", "\"v1-levee-gzip\"")
         .await;
-    match rest.status {
-        206 => rest.assert_body(&compressed.body[100..]),
-        _ => rest.check(decoded(&rest) == menu(), "the whole menu"),
-    };
+    assert_eq!(decoded(rest.assert_status(200)), menu());
 }
 
 #[tokio::test(start_paused = true)]

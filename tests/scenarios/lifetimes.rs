@@ -234,7 +234,12 @@ async fn a_hit_keeps_the_origins_date_and_gains_one_if_there_was_none() {
         .await
         .assert_hit()
         .assert_header("date", &date);
-    assert!(scene.get("/undated").await.header("date").is_some());
+    // hyper dates any reply that lacks one, so only the entries can tell.
+    let store = &scene.proxy.cache().store;
+    let dated = store
+        .all()
+        .filter(|stored| stored.entry.outgoing().any(|(name, _)| name == "date"));
+    assert_eq!(dated.count(), 2);
 }
 
 #[tokio::test(start_paused = true)]

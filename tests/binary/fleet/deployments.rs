@@ -180,7 +180,7 @@ fn a_reload_starts_a_move_and_keeps_the_old_connections_and_the_entries() {
     moving.0.logs("reloaded the config");
     moving.awaits("up", 1);
 
-    assert!(!read(moving.ask("/menu")).contains("stale"));
+    moving.holds_fresh("/menu", "soup");
     assert_reply(moving.ask("/hours"), 200, "noon");
     eventually("the copy has moved", || copies_in(&after) == 1);
     old.purge(MENU);

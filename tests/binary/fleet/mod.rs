@@ -80,6 +80,13 @@ impl Node {
         eventually(body, || read(self.ask(path)).ends_with(body));
     }
 
+    #[track_caller]
+    fn holds_fresh(&self, path: &str, body: &str) {
+        let reply = read(self.ask(path));
+        let is_fresh = reply.contains("levee; hit") && !reply.contains("stale");
+        assert!(is_fresh && reply.ends_with(body), "{reply}");
+    }
+
     /// Returns the admin listener's answer.
     fn purge(&self, order: &str) -> String {
         let head = "POST /purge HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\

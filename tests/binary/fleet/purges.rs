@@ -102,7 +102,7 @@ fn a_node_that_was_cut_off_catches_up_and_keeps_the_rest() {
 
     reconnect(&far, &redis);
     far.fetches(&origin, "/menu", "stew");
-    assert!(!read(far.ask("/hours")).contains("stale"));
+    far.holds_fresh("/hours", "noon");
 }
 
 #[test]

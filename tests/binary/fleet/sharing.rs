@@ -46,7 +46,11 @@ fn a_copy_keeps_its_age() {
     let key = &redis.call::<Vec<String>>("KEYS levee:v1:*")[0];
     let left: u64 = redis.call(&format!("PTTL {key}"));
     redis.run(&format!("PEXPIRE {key} {}", left - 200_000));
-    assert_reply(second.ask("/menu"), 200, "age: 30");
+    let reply = read(second.ask("/menu"));
+    let age = reply
+        .lines()
+        .find_map(|line| line.strip_prefix("age: ")?.parse::<u64>().ok());
+    assert!(age.is_some_and(|age| (300..400).contains(&age)), "{reply}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A proxy, its clients and its origin, joined by in-memory pipes.
 //!
 //! A test fails when its scene ends if the origin got a request that it had no answer for, if a
-//! queued answer was never asked for, or if any task panicked.
+//! queued answer was never asked for, or if a task on the test's thread panicked.
 
 mod answer;
 mod client;
@@ -132,7 +132,7 @@ impl Drop for Scene {
         if thread::panicking() {
             eprintln!("{}{}", witness::log(), self.origin.summary());
         } else {
-            assert_eq!(witness::panics(), 0, "a task panicked");
+            assert_eq!(witness::take_panics(), 0, "a task panicked");
             self.origin.assert_script_was_followed();
         }
     }

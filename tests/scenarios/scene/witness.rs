@@ -23,15 +23,15 @@ pub fn begin() {
         }));
     });
     LOG.take();
-    PANICS.take();
 }
 
 pub fn log() -> String {
     LOG.with_borrow(|log| String::from_utf8_lossy(log).into_owned())
 }
 
-pub fn panics() -> usize {
-    PANICS.get()
+/// How many there have been since this was last asked.
+pub fn take_panics() -> usize {
+    PANICS.take()
 }
 
 struct Log;
