@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use super::*;
 
 #[test]
-fn curl_gets_http2_over_tls_and_the_origin_is_told_the_scheme() {
+fn curl_gets_http2_over_tls_and_the_scheme_is_keyed() {
     let (origin, folder) = (Origin::start(), TempDir::new().unwrap());
     let shop = Issued::new(&folder, "shop.test");
     let levee = Levee::with_file(

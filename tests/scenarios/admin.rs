@@ -174,7 +174,11 @@ async fn the_public_listener_leaves_purge_requests_to_the_origin() {
     let scene = Scene::new();
     scene.store("/menu", fresh("old")).await;
     scene.origin.always(ok("whatever you say"));
-    scene.request("PURGE", "/menu").await;
-    scene.request("POST", "/purge").body(ALL).await;
+    for ask in [
+        scene.request("PURGE", "/menu"),
+        scene.post("/purge").body(ALL),
+    ] {
+        ask.await.assert_ok("whatever you say");
+    }
     scene.get("/menu").await.assert_hit();
 }

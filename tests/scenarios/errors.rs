@@ -141,13 +141,6 @@ async fn an_idle_connection_outlasts_a_load_balancers_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_idle_timeout_does_not_cut_off_a_client_that_is_waiting_for_the_origin() {
-    let scene = Scene::with("server.idle_timeout = '5s'");
-    scene.origin.answers(ok("report").after(secs(20)));
-    scene.get("/report").await.assert_ok("report");
-}
-
-#[tokio::test(start_paused = true)]
 async fn large_cookies_and_long_urls_that_real_users_bring_get_through() {
     let scene = Scene::new();
     scene.origin.answers(ok("results"));

@@ -1,7 +1,8 @@
 //! levee's behaviour, as dialogues between clients, the proxy and a scripted origin.
 //!
 //! Everything runs in memory on tokio's paused clock, so an hour passes in no time and races come
-//! out the same way on every run. `scene` is the harness.
+//! out the same way on every run. Jitter and early refresh stay random, so their tests assert
+//! ranges. `scene` is the harness.
 
 mod scene;
 

@@ -367,20 +367,6 @@ async fn safe_requests_purge_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_public_listener_does_not_take_purge_requests() {
-    let scene = Scene::new();
-    scene.store("/menu", fresh("menu")).await;
-    scene.origin.always(status(405));
-    scene.request("PURGE", "/menu").await.assert_status(405);
-    scene
-        .post("/purge")
-        .body(r#"{"all": true}"#)
-        .await
-        .assert_status(405);
-    scene.get("/menu").await.assert_hit();
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_write_purges_the_locations_that_it_names_on_its_own_host() {
     for name in ["location", "content-location"] {
         for (location, expected) in [
