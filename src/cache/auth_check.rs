@@ -95,6 +95,10 @@ impl Cache {
 impl Lane {
     /// `None` if the origin might take the check and the request to be about different things.
     pub fn check_target(&self, check: &AuthCheck, path: &str, config: &Config) -> Option<Uri> {
+        // Even with no parameter to fill in: `/catalog/..%2Faccount` may be the client's account.
+        if !rules::path::has_one_reading(path.as_bytes()) {
+            return None;
+        }
         let param = |name: &str| {
             let value = config.table.sure_param(self.position, path, name)?;
             Some(utf8_percent_encode(&value, RESERVED).to_string())

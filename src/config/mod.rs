@@ -10,7 +10,6 @@ mod fleet;
 mod mistakes;
 mod notes;
 mod outline;
-mod path;
 mod pattern;
 mod reader;
 mod routes;

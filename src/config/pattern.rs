@@ -1,6 +1,7 @@
 //! A route's `path`: `/restaurants/{id}/menu`, `/img/{name}.png` or `/docs/{*rest}`.
 
-use super::{Template, path, template::is_name};
+use super::{Template, template::is_name};
+use crate::rules::path;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pattern {

@@ -4,10 +4,8 @@ use std::cmp::Reverse;
 
 use percent_encoding::percent_decode;
 
-use super::{
-    path,
-    pattern::{Affixes, Pattern, Segment, Text},
-};
+use super::pattern::{Affixes, Pattern, Segment, Text};
+use crate::rules::path;
 
 /// Maps a host and a path to a position in [`Config::routes`](super::Config::routes).
 #[derive(Clone, Debug)]
@@ -68,13 +66,11 @@ impl RouteTable {
     /// mean the same in another path.
     pub fn sure_param(&self, route: usize, path: &str, name: &str) -> Option<String> {
         let pattern = &self.routes.get(route)?.pattern;
-        let mut readings = path::readings(path.as_bytes());
-        let first = readings.next()?;
-        let value = percent_decode(pattern.capture(&first, name)?)
+        let reading = path::only_reading(path.as_bytes())?;
+        let value = percent_decode(pattern.capture(&reading, name)?)
             .decode_utf8()
             .ok()?;
-        (readings.all(|other| other == first) && !matches!(&*value, "." | ".."))
-            .then(|| value.into_owned())
+        (!matches!(&*value, "." | "..")).then(|| value.into_owned())
     }
 
     /// The hosts that have routes of their own.

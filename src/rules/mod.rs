@@ -14,6 +14,7 @@ mod freshness;
 mod key;
 mod moment;
 mod packed;
+pub mod path;
 mod policy;
 mod reason;
 mod reply;

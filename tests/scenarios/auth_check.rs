@@ -227,6 +227,46 @@ async fn a_path_with_several_readings_is_left_to_the_origin() {
     }
 }
 
+const CATALOG: &str = "[[route]]\npath = '/catalog/{*rest}'\nttl = '1m'\nauth_check.path = '/auth'";
+
+#[tokio::test(start_paused = true)]
+async fn a_check_with_no_parameter_does_not_share_a_path_that_may_lead_elsewhere() {
+    let scene = Scene::with(CATALOG);
+    scene
+        .origin
+        .responds(|seen| ok(seen.header("authorization").unwrap()));
+    for target in [
+        "/catalog/..%2Faccount",
+        "/catalog/..;/account",
+        "/account/../catalog/1",
+    ] {
+        for who in ["ann", "bob"] {
+            let reply = scene.get(target).header("authorization", who).await;
+            reply.assert_ok(who).assert_cache("detail=auth-unchecked");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ordinary_spellings_of_a_path_are_still_shared() {
+    let scene = Scene::with(CATALOG);
+    members_only(&scene, ok("menu"));
+    for target in [
+        "/catalog/soups/",
+        "/CATALOG/Soups",
+        "/catalog//soups",
+        "/catalog/pea%20soup",
+        "/catalog/cr%C3%A8me",
+        "/catalog/100%25",
+        "/catalog/.specials/v1..2.json",
+        "/catalog/soups?next=..%2Fa;b",
+    ] {
+        let ask = |who| scene.get(target).header("authorization", who);
+        ask("ann").await.assert_stored();
+        ask("bob").await.assert_hit();
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn no_other_spelling_or_route_finds_the_entry() {
     let scene = Scene::with(&format!(

@@ -31,6 +31,18 @@ pub fn readings(path: &[u8]) -> impl Iterator<Item = Reading> {
         .map(|quirks| read(path, quirks))
 }
 
+/// Whether every server finds the same segments in `path`, once it has decoded them.
+pub fn has_one_reading(path: &[u8]) -> bool {
+    is_plain(path) || only_reading(path).is_some()
+}
+
+/// The reading that every server agrees on, if there is one.
+pub fn only_reading(path: &[u8]) -> Option<Reading> {
+    let mut readings = readings(path);
+    let first = readings.next()?;
+    readings.all(|other| other == first).then_some(first)
+}
+
 /// The first segment that is not empty, and what follows it.
 pub fn split_first(path: &[u8]) -> Option<(&[u8], &[u8])> {
     let path = path.get(path.iter().position(|&byte| byte != b'/')?..)?;
