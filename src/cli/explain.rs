@@ -212,6 +212,9 @@ fn cause(reason: Reason) -> &'static str {
         Reason::CacheOff => "the route has cache = false",
         Reason::RequestBody => "it has a body",
         Reason::Override => "it has a header that may change the method or the URL",
+        Reason::AmbiguousPath => {
+            "its path has several readings, and another route names one of its headers"
+        }
         Reason::Credentials => "it says who is asking",
         Reason::WebSocket => "it opens a WebSocket",
         Reason::ClientNoStore => "it says no-store, and the route has honor_client_directives",

@@ -5,6 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use bytesize::ByteSize;
 use http::{
     HeaderName, HeaderValue, StatusCode,
+    header::COOKIE,
     uri::{Authority, PathAndQuery},
 };
 use regex::Regex;
@@ -70,7 +71,21 @@ pub fn read(top: &mut Table, origins: &[(Origin, Duration)]) -> (Vec<Route>, Rou
             )),
         }
     });
+    pool_telling_headers(&mut routes);
     (routes, route_table)
+}
+
+fn pool_telling_headers(routes: &mut [Route]) {
+    let policies = routes.iter().map(|route| &route.policy);
+    let names = policies.flat_map(|it| it.credential_headers.iter().chain(&it.key.headers));
+    // No cookie reaches the origin unnoticed on any route.
+    let mut names: Vec<_> = names.filter(|&name| name != COOKIE).cloned().collect();
+    names.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
+    names.dedup();
+    let names = Arc::from(names);
+    for route in routes {
+        route.policy.telling_headers = Arc::clone(&names);
+    }
 }
 
 /// Names the limits that a route wrote itself, which no other route holds yet.
@@ -226,6 +241,7 @@ fn policy(table: &mut Table, base: Policy) -> Policy {
             .get("client_cache_control", header_value)
             .or(base.client_cache_control),
         key: table.table("key", |table| key(table, base.key)),
+        telling_headers: base.telling_headers,
     }
 }
 

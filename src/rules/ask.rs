@@ -1,7 +1,7 @@
 //! What a request asks of the cache, and what the origin may see of it on a fill.
 
 use http::{
-    HeaderMap, HeaderValue, Method,
+    HeaderMap, HeaderName, HeaderValue, Method,
     header::{self, COOKIE},
     request::Parts,
 };
@@ -10,7 +10,8 @@ use super::{
     Credentials, Entry, Policy, Reason, Survey,
     fields::{self, Accepted, ClientDirectives},
     forwarding::{self, Peer},
-    survey::is_credential,
+    path,
+    survey::{is_credential, reads_as},
 };
 
 /// A read that the cache may answer.
@@ -63,6 +64,9 @@ impl Ask {
         if survey.overrides {
             return Err(Reason::Override);
         }
+        if !policy.telling_headers.is_empty() && may_tell_another_route(request, policy) {
+            return Err(Reason::AmbiguousPath);
+        }
         let audience = match (survey.identifies(headers, policy), policy.credentials) {
             (_, Credentials::Checked) => Audience::Accepted,
             (false, _) | (true, Credentials::Strip) => Audience::Everyone,
@@ -101,6 +105,19 @@ impl Ask {
     pub fn only_if_cached(&self) -> bool {
         (self.directives.as_ref()).is_some_and(|asked| asked.only_if_cached)
     }
+}
+
+/// Whether the origin might read the path as another route's, and answer by a header that only
+/// that route knows to say who is asking.
+fn may_tell_another_route(request: &Parts, policy: &Policy) -> bool {
+    let is_overlooked = |name: &HeaderName| {
+        let is_it = |known: &HeaderName| reads_as(name.as_str(), known.as_str());
+        policy.telling_headers.iter().any(is_it)
+            && !policy.key.headers.iter().any(is_it)
+            && !is_credential(name, policy)
+    };
+    !path::has_one_reading(request.uri.path().as_bytes())
+        && request.headers.keys().any(is_overlooked)
 }
 
 impl Survey {

@@ -6,6 +6,7 @@ pub enum Reason {
     CacheOff,
     RequestBody,
     Override,
+    AmbiguousPath,
     Credentials,
     Unchecked,
     CheckRefused,
@@ -31,11 +32,12 @@ pub enum Reason {
 
 impl Reason {
     /// In the order of declaration, so that `reason as usize` is a position here.
-    pub const ALL: [Self; 25] = [
+    pub const ALL: [Self; 26] = [
         Self::Method,
         Self::CacheOff,
         Self::RequestBody,
         Self::Override,
+        Self::AmbiguousPath,
         Self::Credentials,
         Self::Unchecked,
         Self::CheckRefused,
@@ -65,6 +67,7 @@ impl Reason {
             Self::CacheOff => "cache-off",
             Self::RequestBody => "request-body",
             Self::Override => "override-header",
+            Self::AmbiguousPath => "ambiguous-path",
             Self::Credentials => "credentials",
             Self::Unchecked => "auth-unchecked",
             Self::CheckRefused => "auth-refused",
@@ -142,6 +145,7 @@ impl Reason {
             | Self::CacheOff
             | Self::RequestBody
             | Self::Override
+            | Self::AmbiguousPath
             | Self::CheckRefused
             | Self::WebSocket
             | Self::ClientNoStore

@@ -539,3 +539,29 @@ async fn a_route_that_caches_or_is_told_not_to_logs_nothing() {
         assert_eq!(scene.logged(""), at_start, "{settings}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_header_that_one_route_names_is_not_shared_through_another_routes_path() {
+    for setting in ["credential_headers", "key.headers"] {
+        let scene = Scene::with(&format!(
+            "defaults.ttl = '1m'\n[[route]]\npath = '/account'\n{setting} = ['x-user']"
+        ));
+        scene
+            .origin
+            .responds(|seen| ok(seen.header("x-user").unwrap_or("nobody")));
+        for who in ["ann", "bob"] {
+            let reply = scene
+                .get("/catalog/..%2Faccount")
+                .header("x-user", who)
+                .await;
+            reply.assert_ok(who).assert_cache("detail=ambiguous-path");
+        }
+
+        scene.get("/catalog/..%2Faccount").await.assert_stored();
+        scene
+            .get("/catalog/pea%20soup/")
+            .header("x-user", "ann")
+            .await
+            .assert_stored();
+    }
+}
