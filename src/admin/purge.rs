@@ -63,7 +63,8 @@ async fn carry_out(cache: &Cache, target: Target, soft: bool) -> Answered {
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
     }
     let mut answer = json!({ "status": "ok", "soft": soft });
-    if let Some(fleet) = &cache.fleet {
+    let successor = cache.successor();
+    if let Some(fleet) = &successor.as_deref().unwrap_or(cache).fleet {
         answer["reach"] = json!(if fleet.has_delivered().await {
             "fleet"
         } else {

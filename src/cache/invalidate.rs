@@ -17,7 +17,11 @@ impl Cache {
     /// To have that outlast a crash, wait for the journal to settle.
     pub fn purge(&self, purge: &Purge) -> Result<(), Refused> {
         let here = || self.purge_here(purge, Maker::ThisNode);
-        match &self.fleet {
+        // A write can outlast a reload, and the links of the fleet that it began under.
+        let newest = self.newest.read();
+        let current = newest.upgrade();
+        let fleet = current.as_ref().and_then(|cache| cache.fleet.as_ref());
+        match fleet.or(self.fleet.as_ref()) {
             Some(fleet) => fleet.purge(purge, self.ledger.latest(), here),
             None => here(),
         }

@@ -30,7 +30,7 @@ impl Cache {
     }
 
     /// The cache that has taken this one's place, if any.
-    pub(super) fn successor(&self) -> Option<Arc<Self>> {
+    pub fn successor(&self) -> Option<Arc<Self>> {
         let newest = self.newest.read().upgrade()?;
         (!std::ptr::eq(&*newest, self)).then_some(newest)
     }
@@ -84,11 +84,25 @@ impl Cache {
             dial,
             config,
         });
-        *cache.newest.write() = Arc::downgrade(&cache);
+        cache.become_newest(old);
         tokio::spawn(upkeep::keep_up(Arc::downgrade(&cache)));
         cache.start_refreshers();
         cache.lanes.iter().for_each(known_ids::start);
         cache
+    }
+
+    fn become_newest(self: &Arc<Self>, old: Option<&Self>) {
+        // A purge holds this lock too, so it is either inherited or goes to the new fleet.
+        let mut newest = self.newest.write();
+        match (&self.fleet, old.and_then(|old| old.fleet.as_ref())) {
+            (Some(fleet), Some(old)) => fleet.inherit_purges(old),
+            (None, Some(old)) if old.undelivered() > 0 => tracing::warn!(
+                "leaving the fleet with {} purges that Redis has not confirmed; repeat them on another node",
+                old.undelivered()
+            ),
+            _ => {}
+        }
+        *newest = Arc::downgrade(self);
     }
 
     /// Brings what was stored under `old`'s config into line with this one.

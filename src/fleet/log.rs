@@ -188,6 +188,11 @@ impl Log {
         })
     }
 
+    /// Each purge that has not come back, with the sequence before its stamps.
+    pub fn pending(&self) -> impl Iterator<Item = (Sequence, Purge)> {
+        (self.outbox.iter()).map(|own| (own.before, own.purge.clone()))
+    }
+
     pub fn posted(&self) -> u64 {
         self.posted
     }

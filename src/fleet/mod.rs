@@ -111,6 +111,24 @@ impl Fleet {
         }
     }
 
+    /// Has each new link deliver what those of the `predecessor` have not, since they may end first.
+    /// Call it before [`Self::join`], and while nothing can purge.
+    pub fn inherit_purges(&self, predecessor: &Self) {
+        let mut pending = Vec::new();
+        for link in predecessor.links() {
+            pending.extend(link.log.lock().pending());
+        }
+        pending.sort_by_key(|&(before, _)| before);
+        pending.dedup();
+        let is_new = |link: &&Arc<Link>| !predecessor.links().any(|old| Arc::ptr_eq(old, link));
+        for link in self.links().filter(is_new) {
+            let mut log = link.log.lock();
+            for (before, purge) in &pending {
+                log.post(purge.clone(), *before);
+            }
+        }
+    }
+
     /// Sends other nodes' purges to `member` from now on, and waits briefly for those made so far,
     /// so that a new node's first misses find Redis.
     pub async fn join(&self, member: Weak<dyn Member>) {

@@ -126,6 +126,34 @@ fn a_purge_made_while_cut_off_is_local_and_is_delivered_later() {
 }
 
 #[test]
+fn a_reload_that_corrects_the_password_delivers_the_purges_that_were_waiting() {
+    let (origin, redis) = (Origin::start(), Redis::start());
+    let near = Node::join(&origin, &redis);
+    near.shares(&origin, "/menu", "soup");
+    let far = locked_out("rotated", &origin, &redis);
+    assert!(far.purge(MENU).contains(r#""reach":"local""#));
+
+    correct_password("rotated", &far);
+    near.comes_to_fetch(&origin, "/menu", "stew");
+    far.comes_to_serve("/menu", "stew");
+}
+
+#[test]
+fn a_write_that_outlasts_such_a_reload_still_purges_the_others() {
+    let (origin, redis) = (Origin::start(), Redis::start());
+    let near = Node::join(&origin, &redis);
+    near.shares(&origin, "/menu", "soup");
+    let far = locked_out("outlasted", &origin, &redis);
+    let writer = send(&far.0.address, &get("/menu").replace("GET", "DELETE"));
+    let slow_write = origin.next_request();
+
+    correct_password("outlasted", &far);
+    answer(slow_write, "done");
+    assert_reply(writer, 200, "done");
+    near.comes_to_fetch(&origin, "/menu", "stew");
+}
+
+#[test]
 fn a_node_that_cannot_catch_up_revalidates_what_it_holds() {
     let (origin, redis) = (Origin::start(), Redis::start());
     let (near, far) = near_and_far(&origin, &redis);
@@ -157,4 +185,20 @@ fn cut_off(far: &Node, redis: &Redis) {
 fn reconnect(far: &Node, redis: &Redis) {
     redis.run("ACL SETUSER far on");
     far.awaits("up", 1);
+}
+
+/// A node whose file has a password that Redis no longer takes.
+fn locked_out(name: &str, origin: &Origin, redis: &Redis) -> Node {
+    redis.run("ACL SETUSER far on >current ~levee:* +@all");
+    let url = redis.url().replace("//", "//far:former@");
+    let settings = format!("defaults.ttl = '10m'\nfleet.timeout = '10s'\nfleet.redis = '{url}'");
+    Node(Levee::with_file(name, origin, &settings))
+}
+
+fn correct_password(name: &str, node: &Node) {
+    let text = fs::read_to_string(config_path(name)).unwrap();
+    file(name, &text.replace("former", "current"));
+    node.0.signal("HUP");
+    node.0.logs("reloaded the config");
+    node.awaits("up", 1);
 }
