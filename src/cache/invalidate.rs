@@ -1,4 +1,4 @@
-//! Turns purges and successful writes into stamps.
+//! Turns purges and writes into stamps.
 
 use std::collections::BTreeSet;
 
@@ -79,11 +79,6 @@ impl Cache {
         status: StatusCode,
         response: &HeaderMap,
     ) {
-        // It changes nothing at the origin, and an origin that says 200 to any method would
-        // otherwise let the public purge.
-        if request.method == "PURGE" {
-            return;
-        }
         let mut tags = tags::invalidated_groups(response);
         let mut targets = Vec::new();
         if status.is_success() || status.is_redirection() {
@@ -91,7 +86,24 @@ impl Cache {
             targets = tags::locations(request, response);
             targets.push(rules::target(&request.uri).to_owned());
         }
-        let host = rules::host(request);
+        self.purge_for(request, targets, tags, false);
+    }
+
+    /// The origin may have carried out a write that it did not answer. If it did not, it is likely
+    /// to be ailing, and the old copies are worth keeping.
+    pub(super) fn doubt_after_write(&self, lane: &Lane, request: &Parts) {
+        let tags = lane.render(&lane.route.invalidates, request.uri.path(), &self.config);
+        let targets = vec![rules::target(&request.uri).to_owned()];
+        self.purge_for(request, targets, tags, true);
+    }
+
+    fn purge_for(&self, write: &Parts, targets: Vec<String>, tags: Vec<String>, soft: bool) {
+        // It changes nothing at the origin, and an origin that says 200 to any method would
+        // otherwise let the public purge.
+        if write.method == "PURGE" {
+            return;
+        }
+        let host = rules::host(write);
         let urls = targets.into_iter().map(|target| {
             Target::Url(match host {
                 "" => target,
@@ -100,11 +112,7 @@ impl Cache {
         });
         for target in urls.chain((!tags.is_empty()).then_some(Target::Tags(tags))) {
             // A `Location` that is no URL names nothing that we hold.
-            self.purge(&Purge {
-                target,
-                soft: false,
-            })
-            .ok();
+            self.purge(&Purge { target, soft }).ok();
         }
     }
 

@@ -83,7 +83,13 @@ impl Cache {
         body: Body,
         left: CancellationToken,
     ) -> Result<Response<Body>, Failure> {
-        let mut fetched = send(&lane, head.clone(), body, Urgency::Until(left)).await?;
+        let sent = send(&lane, head.clone(), body, Urgency::Until(left)).await;
+        // After any other failure the origin never had the whole request.
+        if matches!(sent, Err(Failure::TimedOut | Failure::Garbled)) {
+            self.doubt_after_write(&lane, &head);
+            self.ledger.journal.settle().await;
+        }
+        let mut fetched = sent?;
         self.learn_from_write(&head, fetched.response.status(), fetched.response.headers());
         self.invalidate_after_write(
             &lane,

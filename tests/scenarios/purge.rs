@@ -351,6 +351,76 @@ async fn a_write_purges_its_url_only_when_it_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_whose_answer_is_lost_has_its_url_revalidated() {
+    for (lost, code) in [
+        (hang(), 504),
+        (hang_up(), 502),
+        (ok("done").cut_halfway(), 502),
+    ] {
+        let scene = Scene::new();
+        let old = ok("old").max_age(3600).etag("v1");
+        scene.store("/menu", old.clone()).await;
+        scene.store("/other", old).await;
+        scene.origin.answers(lost);
+        scene.put("/menu").await.assert_status(code);
+
+        scene.origin.answers(fresh("new"));
+        scene.get("/menu").await.assert_ok("new");
+        scene.origin.last().assert_header("if-none-match", "\"v1\"");
+        scene.get("/other").await.assert_hit();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_answer_is_lost_leaves_the_old_copy_for_an_outage() {
+    let scene = Scene::route("ttl = '1h'\nstale_while_revalidate = '0s'");
+    scene.store("/menu", ok("old")).await;
+    scene.origin.answers(hang());
+    scene.put("/menu").await.assert_status(504);
+
+    scene.origin.goes_down();
+    scene
+        .get("/menu")
+        .await
+        .assert_ok("old")
+        .assert_stale_on_error();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_answer_is_lost_has_its_routes_tags_revalidated() {
+    let scene = Scene::with(RESTAURANTS);
+    hold(&scene, &MENUS).await;
+    scene.origin.answers(hang_up());
+    scene
+        .post("/restaurants/Ab/dishes")
+        .await
+        .assert_status(502);
+    assert_eq!(changed(&scene, &MENUS).await, MENUS[..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_was_never_sent_purges_nothing() {
+    let scene = Scene::with("origin.api = { max_concurrency = 1, max_queue = 0 }");
+    scene.store("/menu", fresh("old")).await;
+    scene.origin.answers(ok("report").after(secs(1)));
+    let busy = scene.get("/report").start().await;
+    scene.put("/menu").await.assert_cache("detail=queue-full");
+    busy.reply().await;
+
+    scene.origin.goes_down();
+    settle().await;
+    scene
+        .put("/menu")
+        .await
+        .assert_cache("detail=origin-unreachable");
+    for _ in 0..30 {
+        scene.put("/menu").await;
+    }
+    scene.put("/menu").await.assert_cache("detail=breaker-open");
+    scene.get("/menu").await.assert_hit();
+}
+
+#[tokio::test(start_paused = true)]
 async fn safe_requests_purge_nothing() {
     let scene = Scene::new();
     scene.store("/menu", tagged("old")).await;
