@@ -8,7 +8,11 @@ use std::{
 use serde::Deserialize;
 
 use super::{Target, target::parse_url};
-use crate::{list, observe::Top, rules::Moment};
+use crate::{
+    list,
+    observe::{Top, access_log::REDACTED},
+    rules::Moment,
+};
 
 pub struct Log {
     /// Successful GETs, the most frequent first.
@@ -82,7 +86,9 @@ impl Logged {
         let succeeded = self.method == "GET" && matches!(self.status, 200..=299 | 304);
         // A backslash is the log's escape for a byte that no ordinary client sends.
         let is_path = self.target.starts_with('/') && !self.target.contains('\\');
-        if !(succeeded && is_path && parse_url(&self.target).is_ok()) {
+        // Our own log has blanked a value, so nobody asked for this URL.
+        let is_redacted = (self.target.split('=').skip(1)).any(|value| value.starts_with(REDACTED));
+        if is_redacted || !(succeeded && is_path && parse_url(&self.target).is_ok()) {
             return None;
         }
         let headers = [("host", self.host), ("x-forwarded-proto", self.scheme)];
@@ -119,6 +125,14 @@ mod tests {
         let urls: Vec<_> = log.top.iter().map(|target| &target.url).collect();
         assert_eq!(urls, ["/often", "/a?b"]);
         assert_eq!(log.unreadable, None);
+    }
+
+    #[test]
+    fn a_url_with_a_redacted_value_is_not_warmed() {
+        let text = ["GET /books?author=REDACTED&page=2", "GET /books"].map(|it| line(it, 200));
+        let log = Log::read(text.join("\n").as_bytes(), 5).unwrap();
+        let urls: Vec<_> = log.top.iter().map(|target| &target.url).collect();
+        assert_eq!(urls, ["/books"]);
     }
 
     #[test]

@@ -15,6 +15,7 @@ use http::{Method, Response, request::Parts};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 
 pub use output::{dropped, flush};
+pub use redact::{REDACTED, redacted};
 
 use self::format::{Draft, Ending};
 use super::CacheStatus;

@@ -22,7 +22,7 @@ pub fn redacted(url: &[u8]) -> Cow<'_, [u8]> {
         match piece.split_inclusive(|&byte| byte == b'=').next() {
             Some(name) if name.ends_with(b"=") && names_a_secret(piece) => {
                 clean.extend_from_slice(name);
-                clean.extend_from_slice(REDACTED);
+                clean.extend_from_slice(REDACTED.as_bytes());
                 clean.extend(piece.last().filter(|end| matches!(end, b'&' | b'?')));
             }
             _ => clean.extend_from_slice(piece),
@@ -73,7 +73,8 @@ fn is_secret(name: &str) -> bool {
         )
 }
 
-const REDACTED: &[u8] = b"REDACTED";
+/// What stands in for a secret value.
+pub const REDACTED: &str = "REDACTED";
 
 #[cfg(test)]
 mod tests {
