@@ -18,6 +18,7 @@ use super::{DEFAULT_FILE, Fallible};
 use crate::{
     config::{Config, RateLimit},
     failure::Failure,
+    observe::access_log::{REDACTED, redacted},
     rules::{self, Audience, Key, Policy, Reason, StaleWindows},
     server::rehearsal::{Outcome, Rehearsal},
     warm::Target,
@@ -242,29 +243,15 @@ fn sharing(audience: Audience) -> (&'static str, &'static str) {
 
 fn key_parts(key: &Key, policy: &Policy) -> Vec<String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut parts = vec![text(key.host()) + &without_secrets(&text(key.target()))];
+    let mut parts = vec![text(key.host()) + &text(&redacted(key.target()))];
     let is_personal = key.is_personal(policy);
     parts.extend(key.headers().map(|(name, value)| match name {
         b"cookie" => rules::cookie_label(value),
-        _ if is_personal => format!("{}: {HIDDEN}", text(name)),
+        _ if is_personal => format!("{}: {REDACTED}", text(name)),
         _ => format!("{}: {}", text(name), value.escape_ascii()),
     }));
     parts.push("and any header that the origin names in Vary".into());
     parts
-}
-
-/// Hides the values of query parameters such as `access_token`.
-fn without_secrets(target: &str) -> String {
-    let Some((path, query)) = target.split_once('?') else {
-        return target.to_owned();
-    };
-    let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-        Some((name, _)) if rules::sounds_secret(&name.to_ascii_lowercase()) => {
-            format!("{name}={HIDDEN}")
-        }
-        _ => pair.to_owned(),
-    });
-    format!("{path}?{}", pairs.collect::<Vec<_>>().join("&"))
 }
 
 fn lifetime(policy: &Policy) -> Vec<String> {
@@ -292,5 +279,3 @@ fn lifetime(policy: &Policy) -> Vec<String> {
     }
     lines
 }
-
-const HIDDEN: &str = "(hidden)";

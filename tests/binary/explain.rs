@@ -108,7 +108,7 @@ fn forwarding_headers_count_only_from_a_trusted_proxy() {
 #[test]
 fn credentials_are_named_and_never_repeated() {
     for path in ["/menu/1", "/cart", "/keyed", "/club/1"] {
-        let url = format!("{path}?Access_Token=hunter2");
+        let url = format!("{path}?Access_Token=hunter2&password=hunter2&sig=hunter2");
         let (bearer, cookies) = ("Authorization: Bearer hunter2", "Cookie: uid=hunter2");
         let said = explain("secrets", &[&url, "-H", bearer, "-H", cookies]);
         assert!(
