@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use http::{HeaderMap, StatusCode, request::Parts};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::{Cache, Lane};
 use crate::{
     clock,
     purge::{Maker, Name, Place, Purge, Refused, Target},
-    rules::{self, Moment, tags},
+    rules::{self, Moment, spellings, tags},
 };
 
 impl Cache {
@@ -136,14 +135,4 @@ impl Cache {
         }
         targets
     }
-}
-
-/// A target as it was typed, and as a browser would send it.
-fn spellings(target: &str) -> BTreeSet<String> {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
-    [
-        target.to_owned(),
-        utf8_percent_encode(target, ESCAPED).to_string(),
-    ]
-    .into()
 }

@@ -51,6 +51,7 @@ impl Place {
             });
         }
         let uri = text.replace(' ', "%20").parse::<Uri>().ok();
+        let uri = uri.or_else(|| rules::as_browser_sends(text).parse().ok());
         let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri = uri.ok_or_else(|| Refused::NotAUrl(text.to_owned()))?;
         let target = rules::target(&uri);

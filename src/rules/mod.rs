@@ -19,6 +19,7 @@ mod policy;
 mod reason;
 mod reply;
 mod sharing;
+mod spelling;
 mod survey;
 pub mod tags;
 mod verdict;
@@ -34,6 +35,7 @@ pub use policy::{Credentials, Glob, KeyOptions, Overruled, Policy, SetCookie};
 pub use reason::Reason;
 pub use reply::{Recoded, Shape, relabel, reply};
 pub use sharing::Sharing;
+pub use spelling::{as_browser_sends, spellings};
 pub use survey::{Survey, sounds_secret};
 pub use verdict::{Terms, is_complaint, is_event_stream, is_failure, is_plain_json, judge};
 

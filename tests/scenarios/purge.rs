@@ -112,6 +112,34 @@ async fn a_purged_url_is_read_the_way_its_route_reads_requests() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_purge_covers_a_url_as_typed_and_as_clients_escape_it() {
+    let typed = "/{café}?q=o'neil";
+    let sent = [
+        typed,
+        "/{caf%C3%A9}?q=o'neil",
+        "/%7Bcaf%C3%A9%7D?q=o%27neil",
+    ];
+    for target in [
+        url(typed),
+        prefix(typed),
+        url(&format!("http://{HOST}{typed}")),
+    ] {
+        let scene = Scene::new();
+        hold(&scene, &sent).await;
+        scene.purge(target);
+        assert_eq!(changed(&scene, &sent).await, sent);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_url_may_be_typed_with_characters_that_must_be_escaped() {
+    let scene = Scene::new();
+    hold(&scene, &["/menu?q=%3C5"]).await;
+    scene.purge(url("http://shop.test/menu?q=<5"));
+    scene.get("/menu?q=%3C5").await.assert_ok("new");
+}
+
+#[tokio::test(start_paused = true)]
 async fn tags_come_from_any_of_the_origins_tag_headers() {
     for (name, value) in [
         ("surrogate-key", "lunch menus"),
