@@ -7,7 +7,7 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 
 use super::{
-    read_file,
+    read_pem,
     reader::{Parsed, Table, Value},
     values::{boolean, nonzero_duration, number, size},
 };
@@ -134,7 +134,7 @@ fn redis(
     };
     let ca = table.get("ca_file", |value| {
         let path = value.path()?;
-        read_file(&path, ByteSize::mib(1))
+        read_pem(&path, ByteSize::mib(1))
             .map_err(|error| format!("names {}, which cannot be read: {error}", path.display()))
     });
     let redis = Redis {

@@ -84,6 +84,15 @@ impl Config {
     }
 }
 
+/// Without byte order marks, which would hide the line that they start. A bundle joined with `cat`
+/// has one for each part.
+fn read_pem(path: &Path, limit: ByteSize) -> io::Result<Vec<u8>> {
+    let bytes = read_file(path, limit)?;
+    Ok(String::from_utf8_lossy(&bytes)
+        .replace('\u{feff}', "")
+        .into())
+}
+
 fn read_file(path: &Path, limit: ByteSize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?

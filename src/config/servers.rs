@@ -10,7 +10,7 @@ use rustls::{
 };
 
 use super::{
-    HealthCheck, OriginTls, OriginUrl, read_file,
+    HealthCheck, OriginTls, OriginUrl, read_pem,
     reader::{Parsed, Table, Value},
     routes::origin_path,
     units::{self, Endpoint},
@@ -105,7 +105,7 @@ fn server_name(host: &str) -> Parsed<ServerName<'static>> {
 fn private_roots(value: Value) -> Parsed<RootCertStore> {
     let path = value.path()?;
     let complaint = |why| format!("names {}, which {why}", path.display());
-    let pem = read_file(&path, MAX_CA).map_err(|e| complaint(format!("cannot be read: {e}")))?;
+    let pem = read_pem(&path, MAX_CA).map_err(|e| complaint(format!("cannot be read: {e}")))?;
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(&pem) {
         let certificate = certificate.map_err(|e| complaint(format!("is not valid PEM: {e}")))?;

@@ -12,7 +12,7 @@ use rustls::{
 };
 
 use super::{
-    MAX_FILE, read_file,
+    MAX_FILE, read_pem,
     reader::{Table, Value},
     values::listen,
 };
@@ -56,13 +56,8 @@ fn certificate(table: &mut Table) -> Option<Certificate> {
 impl Certificate {
     pub fn load(cert: PathBuf, key: PathBuf) -> Result<Self, String> {
         let read = |path: &Path| {
-            let pem = read_file(path, MAX_FILE)
-                .map_err(|error| format!("{} cannot be read: {error}", path.display()))?;
-            Ok::<_, String>(
-                pem.strip_prefix("\u{feff}".as_bytes())
-                    .unwrap_or(&pem)
-                    .to_vec(),
-            )
+            read_pem(path, MAX_FILE)
+                .map_err(|error| format!("{} cannot be read: {error}", path.display()))
         };
         let chain = CertificateDer::pem_slice_iter(&read(&cert)?).collect::<Result<Vec<_>, _>>();
         let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| {

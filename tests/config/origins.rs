@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{folder, parse};
+use crate::{config, folder, parse};
 
 #[track_caller]
 fn assert_told(text: &str, words: &str) {
@@ -27,6 +27,21 @@ fn mistakes_in_an_origins_servers_are_explained() {
     ] {
         assert_told(&format!("[origin.api]\n{settings}"), words);
     }
+}
+
+#[test]
+fn a_ca_file_may_have_byte_order_marks() {
+    let made = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+    let (pem, marked) = (made.cert.pem(), folder("origins").join("marked.pem"));
+    fs::write(&marked, format!("\u{feff}{pem}\u{feff}{pem}")).unwrap();
+    let config = config(&format!(
+        "[origin.api]\nurl = 'https://a.test'\nca = {marked:?}\n\
+         [fleet]\nredis = 'rediss://a.test'\nca_file = {marked:?}"
+    ));
+    assert_eq!(
+        config.fleet.unwrap().tier.redis.ca,
+        Some(pem.repeat(2).into())
+    );
 }
 
 #[test]
