@@ -28,6 +28,15 @@ pub fn config(top: &mut Table) -> Config {
             admin.listen.port()
         ));
     }
+    let secure = server.tls.as_ref().map(|tls| tls.listen);
+    for (section, other) in [("server", server.listen), ("admin", admin.listen)] {
+        if secure.is_some_and(|secure| clash(secure, other)) {
+            top.reject(format!(
+                "`tls.listen` and `listen` in [{section}] both want port {}; change one",
+                other.port()
+            ));
+        }
+    }
     let origins = top.named("origin", |name, table| origin(name, table, server.listen));
     if origins.is_empty() {
         top.reject(

@@ -159,6 +159,20 @@ fn an_origin_must_be_a_bare_url_that_is_not_the_proxy() {
 }
 
 #[test]
+fn the_tls_listener_needs_a_port_of_its_own() {
+    let made = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+    let pem = folder("clash").join("both.pem");
+    fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    assert_told(
+        &format!("server.tls = {{ cert = {pem:?}, key = {pem:?} }}"),
+        "server.listen = ':8443'
+        `tls.listen` and `listen` in [server] both want port 8443; change one
+        admin.listen = '127.0.0.1:8443'
+        `tls.listen` and `listen` in [admin] both want port 8443; change one",
+    );
+}
+
+#[test]
 fn settings_that_contradict_each_other_are_caught() {
     assert_told(
         "",
