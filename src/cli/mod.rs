@@ -11,7 +11,8 @@ mod warm;
 
 use std::{
     error::Error,
-    io::Write,
+    fmt::Display,
+    io::{self, Write},
     net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -100,7 +101,7 @@ pub fn main() -> ExitCode {
     match Arguments::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{error}");
+            remark(error);
             ExitCode::FAILURE
         }
     }
@@ -143,12 +144,12 @@ impl Command {
             Self::Warm(arguments) => arguments.run(),
             Self::Top(arguments) => arguments.run(),
             Self::Explain(arguments) => arguments.run(),
-            Self::Schema => Ok(std::io::stdout().write_all(config::schema().as_bytes())?),
+            Self::Schema => Ok(io::stdout().write_all(config::schema().as_bytes())?),
             Self::Completions { shell } => {
                 // Given standard output itself, the generator panics when a pipe closes.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "levee", &mut script);
-                Ok(std::io::stdout().write_all(&script)?)
+                Ok(io::stdout().write_all(&script)?)
             }
             Self::Check { config: file } => {
                 let config = Config::load(&file)?;
@@ -156,11 +157,11 @@ impl Command {
                     crate::warm::List::of(settings).checked()?;
                 }
                 let routes = config.routes.len() - 1;
-                println!(
+                say(format!(
                     "{}: no mistakes; {routes} route{}",
                     file.display(),
                     if routes == 1 { "" } else { "s" }
-                );
+                ));
                 Ok(())
             }
         }
@@ -173,6 +174,16 @@ impl Addresses {
         config.admin.listen = self.admin_listen.unwrap_or(config.admin.listen);
         config
     }
+}
+
+/// Unlike `println!`, lets a command finish its work after a reader such as `head` has left.
+fn say(line: impl Display) {
+    writeln!(io::stdout(), "{line}").ok();
+}
+
+/// The same, on standard error.
+fn remark(line: impl Display) {
+    writeln!(io::stderr(), "{line}").ok();
 }
 
 const DEFAULT_FILE: &str = "proxy.toml";

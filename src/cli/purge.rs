@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Fallible,
     remote::{self, Node, Remote},
+    say,
 };
 use crate::purge::Place;
 
@@ -79,7 +80,7 @@ async fn send(node: &Node, orders: &[Order]) -> Fallible {
             Some("local") => ", on this node only; the others follow once it reaches Redis",
             _ => "",
         };
-        println!("{node}: {done} {words}{caveat}");
+        say(format!("{node}: {done} {words}{caveat}"));
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Fallible,
     remote::{self, Node, Remote},
+    say,
 };
 
 #[derive(Deserialize)]
@@ -21,9 +22,11 @@ pub fn run(remote: &Remote) -> Fallible {
 
 async fn reload(node: &Node) -> Fallible {
     let Reloaded { need_restart } = node.post("/reload", &json!({})).await?;
-    println!("{node}: reloaded");
+    say(format!("{node}: reloaded"));
     for setting in need_restart {
-        println!("{node}: {setting} has changed, which takes a restart");
+        say(format!(
+            "{node}: {setting} has changed, which takes a restart"
+        ));
     }
     Ok(())
 }

@@ -16,8 +16,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Fallible,
+    Fallible, remark,
     remote::{self, Node, Remote},
+    say,
 };
 use crate::{
     clock, config,
@@ -98,9 +99,9 @@ fn most_requested(file: &Path, limit: usize) -> Fallible<Vec<Target>> {
     let log = (open(file).and_then(|log| Log::read(log, limit)))
         .map_err(|error| format!("{name}: cannot be read: {error}"))?;
     if let Some((count, first)) = log.unreadable {
-        eprintln!(
+        remark(format!(
             "{name}:{first}: not in the common, combined or JSON format, as plain UTF-8; lines passed over: {count}"
-        );
+        ));
     }
     Ok(log.top)
 }
@@ -127,17 +128,20 @@ async fn warm(node: &Node, targets: &[Target]) -> Fallible {
             size = (size * 2).min(1024);
         }
         if now.since(shown) >= PROGRESS_EVERY && !rest.is_empty() {
-            eprintln!(
+            remark(format!(
                 "{node}: {} of {}",
                 targets.len() - rest.len(),
                 targets.len()
-            );
+            ));
             shown = now;
         }
     }
-    println!("{node}: {summary} in {:.1?}", clock::now().since(began));
+    say(format!(
+        "{node}: {summary} in {:.1?}",
+        clock::now().since(began)
+    ));
     for line in summary.details() {
-        println!("  {line}");
+        say(format!("  {line}"));
     }
     match summary.failed.total() {
         0 if summary.stored + summary.already_fresh > 0 => Ok(()),

@@ -100,3 +100,21 @@ fn purge_names_the_node_that_refused_and_still_reaches_the_others() {
     assert!(complaint.starts_with(&expected), "{complaint}");
     site.assert_misses(&open, "/a");
 }
+
+#[test]
+fn commands_finish_their_work_when_nobody_reads_what_they_print() {
+    let site = Site::new("unheard");
+    site.save();
+    let levee = site.start();
+    for arguments in [&["purge", "/a", "/b"][..], &["reload"], &["check"]] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = Command::new(LEVEE);
+        command.args(arguments).env("LEVEE_ADMIN", &levee.admin);
+        succeeds(
+            command
+                .env("LEVEE_CONFIG", config_path(site.name))
+                .stdout(closed),
+        );
+    }
+    site.assert_misses(&levee, "/b");
+}
