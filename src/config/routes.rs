@@ -18,7 +18,6 @@ use super::{
     read_file,
     reader::{Parsed, Table, Value},
     sections::TIMEOUT,
-    table::host_name,
     units::MAX_DURATION,
     values::{
         boolean, choice, cookie_name, duration, glob, header_name, header_value, nonzero_duration,
@@ -264,7 +263,7 @@ fn beta(value: Value) -> Parsed<Option<f64>> {
 
 fn host(value: Value) -> Parsed<String> {
     let host = value.scalar()?;
-    let name = host_name(&host);
+    let name = host.trim_end_matches('.');
     let is_bare = host
         .parse::<Authority>()
         .is_ok_and(|authority| authority.host() == host);

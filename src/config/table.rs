@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use percent_encoding::percent_decode;
 
 use super::pattern::{Affixes, Pattern, Segment, Text};
-use crate::rules::path;
+use crate::rules::{forwarding::host_name, path};
 
 /// Maps a host and a path to a position in [`Config::routes`](super::Config::routes).
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ impl RouteTable {
         let own = if self.by_host.0.is_empty() {
             None
         } else {
-            self.by_host.get(host_name(host).as_bytes())
+            self.by_host.get(host_name(host.as_bytes()))
         };
         let find = |path: &[u8]| {
             own.and_then(|own| own.find(path))
@@ -113,15 +113,6 @@ impl RouteTable {
         self.routes.push(Listing { pattern, caches });
         Ok(())
     }
-}
-
-/// A `Host` header without its port or final dot.
-pub(super) fn host_name(host: &str) -> &str {
-    let name = match host.rsplit_once(':') {
-        Some((name, _)) if !host.ends_with(']') => name,
-        _ => host,
-    };
-    name.trim_end_matches('.')
 }
 
 /// The routes that share their first few segments.

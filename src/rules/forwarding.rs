@@ -161,11 +161,12 @@ pub(super) fn remove_where(
     !names.is_empty()
 }
 
-/// A `Host` value without its port or final dot.
+/// A `Host` value without its port or final dots.
 pub fn host_name(host: &[u8]) -> &[u8] {
     let name = match host.iter().rposition(|&byte| byte == b':' || byte == b']') {
         Some(colon) if host[colon] == b':' => &host[..colon],
         _ => host,
     };
-    name.strip_suffix(b".").unwrap_or(name)
+    let last = name.iter().rposition(|&byte| byte != b'.');
+    &name[..last.map_or(0, |last| last + 1)]
 }

@@ -51,8 +51,8 @@ fn groups(response: &HeaderMap, name: &str) -> Vec<String> {
 pub fn locations(request: &Parts, response: &HeaderMap) -> Vec<String> {
     let is_ours = |host: &str| {
         let known = [HOST, X_FORWARDED_HOST].map(|name| request.headers.get(name));
-        let same =
-            |ours: &HeaderValue| host_name(ours.as_bytes()).eq_ignore_ascii_case(host.as_bytes());
+        let host = host_name(host.as_bytes());
+        let same = |ours: &HeaderValue| host_name(ours.as_bytes()).eq_ignore_ascii_case(host);
         known.into_iter().flatten().any(same)
     };
     let resolve = |reference: &str| {

@@ -104,6 +104,23 @@ async fn purging_a_url_covers_every_host_scheme_origin_variant_and_client() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_purge_covers_every_spelling_of_a_host_that_its_routes_do() {
+    let scene = Scene::with("[[route]]\nhost = 'shop.test'\npath = '/menu'\nttl = '1m'");
+    for host in [
+        "SHOP.test:8080",
+        "shop.test.",
+        "shop.test..",
+        "shop.test..:80",
+    ] {
+        let menu = scene.get("/menu").host(host);
+        scene.origin.answers(ok("old")).answers(ok("new"));
+        menu.clone().await.assert_stored();
+        scene.purge(url("http://shop.test/menu"));
+        menu.await.assert_ok("new");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_purged_url_is_read_the_way_its_route_reads_requests() {
     let scene = Scene::route("key = { drop_query = ['utm_*'], sort_query = true }");
     hold(&scene, &["/menu?a=1&b=2"]).await;
@@ -472,6 +489,7 @@ async fn a_write_purges_the_locations_that_it_names_on_its_own_host() {
             ("7", "new"),
             ("../orders/7#top", "new"),
             ("https://SHOP.test/orders/7", "new"),
+            ("https://shop.test./orders/7", "new"),
             ("//other.test/orders/7", "old"),
             ("http://other.test/orders/7", "old"),
         ] {
