@@ -43,7 +43,7 @@ pub async fn open(cache: &Cache) -> Option<Opened> {
     let left = blocking(&folder, Folder::inherit).await;
     let left = left.unwrap_or_else(|error| {
         let path = &folder.path;
-        tracing::warn!("cannot use the snapshot folder {path:?}, so starting cold: {error}");
+        tracing::warn!("restoring nothing from the snapshot folder {path:?}: {error}");
         None
     });
     tokio::spawn(record_purges(folder.clone(), backlog));

@@ -296,7 +296,7 @@ async fn damage_costs_only_what_it_must() {
 async fn a_folder_that_cannot_be_made_costs_only_a_warning() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let node = Node::start(file.path().join("folder"), HOUR).await;
-    assert_eq!(node.scene.logged("starting cold"), 1);
+    assert_eq!(node.scene.logged("restoring nothing"), 1);
     node.scene.store("/a", ok("old")).await;
     node.scene
         .put("/a")
