@@ -4,22 +4,19 @@ mod format;
 mod output;
 mod redact;
 
-use std::{
-    net::IpAddr,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::{Method, Response, request::Parts};
-use hyper::body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Frame;
 
 pub use output::{dropped, flush};
 pub use redact::{REDACTED, redacted};
 
 use self::format::{Draft, Ending};
 use super::CacheStatus;
-use crate::{body::Body, clock, config::AccessLog, failure::Failure, rules::Moment};
+use crate::{body::Body, clock, config::AccessLog, rules::Moment};
 
 /// One request's line. It is written when dropped, so a client that leaves is logged too.
 pub struct Line {
@@ -56,9 +53,14 @@ impl Line {
             Body::Whole(bytes) => self.ending.bytes = bytes.len() as u64,
             flowing => {
                 let body = std::mem::replace(flowing, Body::EMPTY);
-                *flowing = Body::flowing(Metered { body, line: self });
+                *flowing = Body::flowing(body.inspect_frame(move |frame| self.count(frame)));
             }
         }
+    }
+
+    /// A method, so that a closure takes the whole line and not a copy of one field.
+    fn count(&mut self, frame: &Frame<Bytes>) {
+        self.ending.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
     }
 }
 
@@ -66,35 +68,5 @@ impl Drop for Line {
     fn drop(&mut self) {
         let took = clock::now().since(self.started);
         output::write(self.draft.finish(&self.ending, took));
-    }
-}
-
-/// A body that adds what passes through it to a line.
-struct Metered {
-    body: Body,
-    line: Line,
-}
-
-impl HttpBody for Metered {
-    type Data = Bytes;
-    type Error = Failure;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let next = Pin::new(&mut self.body).poll_frame(context);
-        if let Poll::Ready(Some(Ok(frame))) = &next {
-            self.line.ending.bytes += frame.data_ref().map_or(0, |data| data.len() as u64);
-        }
-        next
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }
