@@ -2,12 +2,12 @@
 
 use std::{
     fs::File,
-    io::Read,
     path::PathBuf,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use http::{
     Request, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HOST},
@@ -23,7 +23,7 @@ use tower::BoxError;
 use super::Lane;
 use crate::{
     body::Body,
-    config::{IdSource, KnownIds},
+    config::{IdSource, KnownIds, read_at_most},
     guard::{BadList, IdList, MAX_LIST_BYTES},
     origin::{Call, Urgency},
 };
@@ -73,8 +73,7 @@ async fn reload(lane: Arc<Lane>, source: &IdSource) -> bool {
 
 async fn from_file(path: PathBuf) -> Result<IdList, BoxError> {
     let read = move || {
-        let mut bytes = Vec::new();
-        (File::open(path)?.take(MAX_LIST_BYTES as u64 + 1)).read_to_end(&mut bytes)?;
+        let bytes = read_at_most(File::open(path)?, ByteSize(MAX_LIST_BYTES as u64))?;
         Ok(IdList::parse(&bytes)?)
     };
     spawn_blocking(read).await?

@@ -94,10 +94,13 @@ fn read_pem(path: &Path, limit: ByteSize) -> io::Result<Vec<u8>> {
 }
 
 fn read_file(path: &Path, limit: ByteSize) -> io::Result<Vec<u8>> {
+    read_at_most(File::open(path)?, limit)
+}
+
+/// All of `source`, or an error that names the limit.
+pub fn read_at_most(source: impl Read, limit: ByteSize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?
-        .take(limit.as_u64() + 1)
-        .read_to_end(&mut bytes)?;
+    source.take(limit.as_u64() + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit.as_u64() {
         return Err(io::Error::other(format!(
             "it is larger than the limit of {limit}"

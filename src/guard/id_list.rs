@@ -30,9 +30,6 @@ pub enum BadList {
 
 impl IdList {
     pub fn parse(bytes: &[u8]) -> Result<Self, BadList> {
-        if bytes.len() > MAX_LIST_BYTES {
-            return Err(BadList::TooLarge);
-        }
         let text = str::from_utf8(bytes).map_err(|error| {
             let before = bytes.iter().take(error.valid_up_to());
             let line = 1 + before.filter(|&&byte| byte == b'\n').count();

@@ -10,6 +10,7 @@ use std::{
     sync::Arc,
 };
 
+use bytesize::ByteSize;
 use futures_util::{StreamExt, stream};
 
 pub use self::{
@@ -116,14 +117,11 @@ impl List {
 }
 
 fn read_text(source: impl Read) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if source.take(MAX_LIST as u64 + 1).read_to_end(&mut bytes)? > MAX_LIST {
-        return Err(io::Error::other("it is over the limit of 64 MiB"));
-    }
+    let bytes = config::read_at_most(source, MAX_LIST)?;
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
 
 /// How many are begun at once. Most of them wait for a turn at their origin.
 const WINDOW: usize = 256;
-const MAX_LIST: usize = 64 * 1024 * 1024;
+const MAX_LIST: ByteSize = ByteSize::mib(64);
 const MOST_MISTAKES: usize = 10;
