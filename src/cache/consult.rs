@@ -180,7 +180,7 @@ impl Visit<'_> {
 
     fn read(&self, found: &Found, place: &Place) -> Reading {
         let cache = &self.miss.cache;
-        let limit = cache.store.max_object.saturating_add(MAX_HEAD);
+        let limit = cache.longest_record();
         let reading = || {
             let opened = (self.fleet).open(found, place, limit, cache.ledger.latest())?;
             match opened.payload.split_last()? {
@@ -285,5 +285,3 @@ const VARIES: u8 = b'v';
 const LEAST_POLL: Duration = Duration::from_millis(5);
 const MOST_POLL: Duration = Duration::from_millis(40);
 const LONGEST_KEPT: Duration = Duration::from_secs(86_400);
-/// Room for a copy's key and header fields.
-const MAX_HEAD: u64 = 1 << 20;

@@ -130,6 +130,11 @@ impl Cache {
         Some(stored)
     }
 
+    /// The most bytes that an encoded record may take.
+    pub fn longest_record(&self) -> u64 {
+        self.store.max_object.saturating_add(HEAD_ROOM)
+    }
+
     /// The route that a key belongs to, unless that route now shares differently or not at all.
     pub fn lane_of(&self, key: &Key) -> Option<&Arc<Lane>> {
         let lane = self.lane(str::from_utf8(key.host()).ok()?, key.path());
@@ -139,3 +144,5 @@ impl Cache {
 
 /// More than an origin can send, and fewer than would make a `HeaderMap` panic.
 const MAX_FIELDS: usize = 4096;
+/// For a record's key and fields.
+const HEAD_ROOM: u64 = 1 << 20;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     clock, config,
     failure::Failure,
-    origin::Urgency,
+    origin::{Urgency, background_share},
     rules::{
         self, Ask, Audience, Draft, Moment, Reason, Survey,
         forwarding::{self, Peer},
@@ -40,7 +40,8 @@ pub struct Turns(Box<[Semaphore]>);
 
 impl Turns {
     pub fn new(origins: &[config::Origin]) -> Self {
-        let turns = |origin: &config::Origin| Semaphore::new((origin.max_concurrency / 4).max(1));
+        let turns =
+            |origin: &config::Origin| Semaphore::new(background_share(origin.max_concurrency));
         Self(origins.iter().map(turns).collect())
     }
 }

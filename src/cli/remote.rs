@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -22,7 +21,7 @@ use serde_json::Value;
 use tokio::{net::TcpStream, runtime, time::timeout};
 
 use super::{DEFAULT_FILE, Fallible};
-use crate::config::{self, Config};
+use crate::config::{self, Config, DEFAULT_ADMIN};
 
 /// The arguments that say which nodes a command is for.
 #[derive(Args)]
@@ -61,9 +60,9 @@ impl Remote {
             .map_err(|_| "the token has characters that a header cannot carry")?;
         let mut addresses = self.admin.clone();
         if addresses.is_empty() {
-            let mut listen = file.map_or(DEFAULT_ADDRESS, |file| file.listen);
+            let mut listen = file.map_or(DEFAULT_ADMIN, |file| file.listen);
             if listen.ip().is_unspecified() {
-                listen.set_ip(DEFAULT_ADDRESS.ip());
+                listen.set_ip(DEFAULT_ADMIN.ip());
             }
             addresses.push(listen.to_string().parse()?);
         }
@@ -173,13 +172,11 @@ pub fn parse_address(text: &str) -> Result<Authority, &'static str> {
     let uri = text.trim().parse::<Uri>().map_err(|_| EXPECTED)?;
     let is_bare = matches!(uri.scheme_str(), None | Some("http")) && uri.path().len() <= 1;
     let host = uri.host().filter(|_| is_bare).ok_or(EXPECTED)?;
-    let implied = uri.scheme().map_or(DEFAULT_ADDRESS.port(), |_| 80);
+    let implied = uri.scheme().map_or(DEFAULT_ADMIN.port(), |_| 80);
     let address = format!("{host}:{}", uri.port_u16().unwrap_or(implied));
     address.parse().map_err(|_| EXPECTED)
 }
 
-const DEFAULT_ADDRESS: SocketAddr =
-    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9180);
 const IS_IT_THERE: &str = "is levee running, with its admin listener there? --admin names another";
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 64 * 1024 * 1024;

@@ -37,7 +37,7 @@ pub use fleet::{Fleet, Login, Redis, RedisServer, Tier, Topology};
 pub use mistakes::Mistakes;
 pub use outline::{Description, Kind, Setting, Shape};
 pub use schema::schema;
-pub use sections::parse_base_url;
+pub use sections::{DEFAULT_ADMIN, parse_base_url};
 pub use settings::*;
 pub use table::RouteTable;
 pub use template::Template;

@@ -1,7 +1,7 @@
 //! Reads the top of the file and every section but the routes. The defaults are here.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
     time::Duration,
 };
@@ -86,7 +86,7 @@ fn server(table: &mut Table) -> Server {
 
 fn admin(table: &mut Table) -> Admin {
     Admin {
-        listen: table.get_or("listen", listen, (Ipv4Addr::LOCALHOST, 9180).into()),
+        listen: table.get_or("listen", listen, DEFAULT_ADMIN),
         token: table.get("token", |value| header_value(value).and(value.scalar())),
     }
 }
@@ -199,6 +199,7 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9180);
 pub const TIMEOUT: Duration = secs(30);
 pub const MAX_COUNT: usize = 10_000_000;
 const MAX_HEADERS: usize = 100;

@@ -169,7 +169,8 @@ impl Cap {
     }
 }
 
-fn background_share(limit: usize) -> usize {
+/// How many of `limit` seats background work may take.
+pub fn background_share(limit: usize) -> usize {
     (limit / 4).max(1)
 }
 

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceBuilder};
 
 pub use breaker::BreakerState;
-pub use cap::{Occupancy, Seat};
+pub use cap::{Occupancy, Seat, background_share};
 pub use dial::{Dial, Io, KEEPALIVE, Tcp};
 pub use message::CloseDelimited;
 

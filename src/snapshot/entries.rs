@@ -68,7 +68,7 @@ impl<R: BufRead> Entries<R> {
     pub fn restore(mut self, cache: &Cache, checked: Sequence) -> (u64, io::Result<()>) {
         let mut count = 0;
         let mut read = || loop {
-            let record = match self.frames.next(cache.store.max_object + HEAD_ROOM)? {
+            let record = match self.frames.next(cache.longest_record())? {
                 Some(END) => return Ok(()),
                 Some(payload) => Record::decode(payload).ok_or_else(frames::damaged)?,
                 None => continue,
@@ -88,5 +88,3 @@ impl<R: BufRead> Entries<R> {
 
 /// The last frame, without which a file cut between frames would look whole.
 const END: &[u8] = b"end";
-/// For a record's key and fields.
-const HEAD_ROOM: u64 = 1024 * 1024;
