@@ -81,18 +81,21 @@ fn is_from_another_site(request: &Parts) -> bool {
 fn refuse_rebinding(request: &Parts) -> Result<(), Refusal> {
     let host = request.headers.get(HOST).map(HeaderValue::as_bytes);
     let name = String::from_utf8_lossy(host_name(host.unwrap_or_default())).to_ascii_lowercase();
-    let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     // Names that nobody can register.
     let is_private = matches!(
         name.rsplit_once('.'),
         None | Some((_, "localhost" | "internal"))
     );
-    if is_address || is_private {
+    if is_address(&name) || is_private {
         return Ok(());
     }
     Err(forbidden(
         "without the admin token, this listener answers only to localhost or an IP address",
     ))
+}
+
+pub fn is_address(host_name: &str) -> bool {
+    host_name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 fn header<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {

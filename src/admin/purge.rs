@@ -1,13 +1,11 @@
 //! `POST /purge`, and the `PURGE` method that clients of Varnish and Fastly send.
 
-use std::net::IpAddr;
-
 use http::{HeaderMap, Method, StatusCode, header::HOST, request::Parts};
 use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answered, Refusal, json_response, read_json};
+use super::{Answered, Refusal, access::is_address, json_response, read_json};
 use crate::{
     cache::Cache,
     purge::{Purge, Target},
@@ -79,8 +77,7 @@ fn url_of(request: &Parts) -> String {
     let target = rules::target(&request.uri);
     let host = request.headers.get(HOST).and_then(|host| {
         let name = str::from_utf8(host_name(host.as_bytes())).ok()?;
-        let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        (!is_address && !matches!(name, "" | "localhost")).then_some(name)
+        (!is_address(name) && !matches!(name, "" | "localhost")).then_some(name)
     });
     match request.uri.host().or(host) {
         Some(host) => format!("http://{host}{target}"),

@@ -19,6 +19,7 @@ use crate::{
     body::Body,
     clock,
     failure::Failure,
+    guard::keep_upper_half,
     rules::{Moment, Question},
 };
 
@@ -118,9 +119,7 @@ impl<T> Expiring<T> {
     /// When full, drops the half that would expire first.
     fn insert(&mut self, question: Question, value: T, until: Moment, limit: usize) {
         if self.0.len() >= limit {
-            let mut ends: Vec<_> = self.0.values().map(|&(_, until)| until).collect();
-            let median = *ends.select_nth_unstable(limit / 2).1;
-            self.0.retain(|_, (_, until)| *until > median);
+            keep_upper_half(&mut self.0, |&(_, until)| until);
         }
         self.0.insert(question, (value, until));
     }

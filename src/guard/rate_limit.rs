@@ -162,10 +162,17 @@ pub(super) fn after_one_more(
 /// Drops at least half of the buckets, keeping the deepest debts: a crowd of new clients must not
 /// clear an abuser's record.
 fn forgive_lightest(shard: &mut HashMap<ClientId, Debt>, now: Debt) {
-    let mut debts: Vec<_> = shard.values().copied().collect();
-    let middle = debts.len() / 2;
-    let median = *debts.select_nth_unstable(middle).1;
-    shard.retain(|_, debt| *debt > median.max(now));
+    keep_upper_half(shard, |&debt| debt);
+    shard.retain(|_, debt| *debt > now);
+}
+
+/// Makes room in a full table, by keeping only the values that rank above the median.
+pub fn keep_upper_half<K, V, R: Ord>(table: &mut HashMap<K, V>, rank: impl Fn(&V) -> R) {
+    let mut ranks: Vec<_> = table.values().map(&rank).collect();
+    if !ranks.is_empty() {
+        let (_, median, _) = ranks.select_nth_unstable(table.len() / 2);
+        table.retain(|_, value| rank(value) > *median);
+    }
 }
 
 impl Default for Buckets {
