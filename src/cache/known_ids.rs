@@ -9,8 +9,9 @@ use std::{
 
 use bytesize::ByteSize;
 use http::{
-    Request, StatusCode,
+    HeaderMap, Method, Request, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, HOST},
+    request::Parts,
     uri::PathAndQuery,
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -20,12 +21,14 @@ use tokio::{
 };
 use tower::BoxError;
 
-use super::Lane;
+use super::{Cache, Lane};
 use crate::{
     body::Body,
     config::{IdSource, KnownIds, read_at_most},
     guard::{BadList, IdList, MAX_LIST_BYTES},
     origin::{Call, Urgency},
+    purge::Place,
+    rules,
 };
 
 pub fn start(lane: &Arc<Lane>) {
@@ -102,6 +105,51 @@ async fn from_origin(lane: &Lane, path: &PathAndQuery) -> Result<IdList, BoxErro
         Ok(body) => body?,
     };
     Ok(spawn_blocking(move || IdList::parse(&body.to_bytes())).await??)
+}
+
+impl Cache {
+    /// The route whose `known_ids` govern a URL, and the id in it. A bare path covers every host.
+    pub fn ids_at(&self, place: &Place) -> Vec<(&Arc<Lane>, String)> {
+        let hosts: Vec<_> = match &place.host {
+            Some(host) => vec![host.as_str()],
+            None => self.config.table.hosts().chain([""]).collect(),
+        };
+        let path = place.target.split('?').next().unwrap_or_default();
+        let lanes = hosts.into_iter().map(|host| self.lane(host, path));
+        lanes
+            .filter_map(|lane| Some((lane, self.id_in(lane, path)?)))
+            .collect()
+    }
+
+    /// Adds the ids that a write has shown to exist.
+    pub(super) fn learn_from_write(
+        &self,
+        request: &Parts,
+        status: StatusCode,
+        response: &HeaderMap,
+    ) {
+        // A form's handler redirects to what it made; other redirects only respell the request.
+        let points_to_result = matches!(status, StatusCode::FOUND | StatusCode::SEE_OTHER);
+        if request.method == Method::DELETE || !status.is_success() && !points_to_result {
+            return;
+        }
+        let own = status.is_success().then(|| request.uri.path().to_owned());
+        let host = Some(rules::host(request)).filter(|host| !host.is_empty());
+        for target in rules::tags::locations(request, response)
+            .into_iter()
+            .chain(own)
+        {
+            let host = host.map(str::to_owned);
+            for (lane, id) in self.ids_at(&Place { host, target }) {
+                lane.ids.add(&id);
+            }
+        }
+    }
+
+    pub(super) fn id_in(&self, lane: &Lane, path: &str) -> Option<String> {
+        let name = &lane.route.known_ids.as_ref()?.param;
+        self.config.table.param(lane.position, path, name)
+    }
 }
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);

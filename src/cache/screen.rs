@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, StatusCode, header::HOST, request::Parts};
+use http::{Method, StatusCode, request::Parts};
 
 use super::{Answer, Cache, Found, Lane, Reply};
 use crate::{
@@ -11,7 +11,6 @@ use crate::{
     failure::Failure,
     guard::ClientId,
     observe::CacheStatus,
-    purge::Place,
     rules::{self, forwarding::Peer},
 };
 
@@ -100,54 +99,6 @@ impl Screening {
             self.lane.ids.add(id);
         }
         answer
-    }
-}
-
-impl Cache {
-    /// The route whose `known_ids` govern a URL, and the id in it. A bare path covers every host.
-    pub fn ids_at(&self, place: &Place) -> Vec<(&Arc<Lane>, String)> {
-        let hosts: Vec<_> = match &place.host {
-            Some(host) => vec![host.as_str()],
-            None => self.config.table.hosts().chain([""]).collect(),
-        };
-        let path = place.target.split('?').next().unwrap_or_default();
-        let lanes = hosts.into_iter().map(|host| self.lane(host, path));
-        lanes
-            .filter_map(|lane| Some((lane, self.id_in(lane, path)?)))
-            .collect()
-    }
-
-    /// Adds the ids that a write has shown to exist.
-    pub(super) fn learn_from_write(
-        &self,
-        request: &Parts,
-        status: StatusCode,
-        response: &HeaderMap,
-    ) {
-        // A form's handler redirects to what it made; other redirects only respell the request.
-        let points_to_result = matches!(status, StatusCode::FOUND | StatusCode::SEE_OTHER);
-        if request.method == Method::DELETE || !status.is_success() && !points_to_result {
-            return;
-        }
-        let own = status.is_success().then(|| request.uri.path().to_owned());
-        let host = request
-            .headers
-            .get(HOST)
-            .and_then(|host| host.to_str().ok());
-        for target in rules::tags::locations(request, response)
-            .into_iter()
-            .chain(own)
-        {
-            let host = host.map(str::to_owned);
-            for (lane, id) in self.ids_at(&Place { host, target }) {
-                lane.ids.add(&id);
-            }
-        }
-    }
-
-    fn id_in(&self, lane: &Lane, path: &str) -> Option<String> {
-        let name = &lane.route.known_ids.as_ref()?.param;
-        self.config.table.param(lane.position, path, name)
     }
 }
 
