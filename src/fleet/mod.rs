@@ -14,10 +14,7 @@ mod place;
 mod stream;
 
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -52,7 +49,6 @@ pub trait Member: Send + Sync {
     fn holds_entries(&self) -> bool;
 }
 
-/// [`Fleet::readings`] says what each counts.
 #[derive(Default)]
 pub struct Counters {
     pub hits: AtomicU64,
@@ -140,53 +136,6 @@ impl Fleet {
             progress.wait_for(|now| now.in_step.is_some()).await.ok();
         });
         (tokio::time::timeout(JOIN_LIMIT, join_all(tried)).await).ok();
-    }
-
-    /// Each metric's name, help and value. The names of counters end in `_total`.
-    pub fn readings(&self) -> [(&'static str, &'static str, u64); 8] {
-        let (counters, count) = (&self.counters, |counter: &AtomicU64| counter.load(Relaxed));
-        [
-            (
-                "levee_fleet_up",
-                "Whether Redis is in use.",
-                self.is_up().into(),
-            ),
-            (
-                "levee_fleet_undelivered_purges",
-                "Purges that await Redis.",
-                self.undelivered() as u64,
-            ),
-            (
-                "levee_fleet_hits_total",
-                "Fills that took a copy from Redis.",
-                count(&counters.hits),
-            ),
-            (
-                "levee_fleet_misses_total",
-                "Fills that went on to the origin.",
-                count(&counters.misses),
-            ),
-            (
-                "levee_fleet_waits_total",
-                "Fills that waited for another node's.",
-                count(&counters.waits),
-            ),
-            (
-                "levee_fleet_stores_total",
-                "Copies written to Redis.",
-                count(&counters.stores),
-            ),
-            (
-                "levee_fleet_calls_total",
-                "Calls to Redis.",
-                count(&counters.calls),
-            ),
-            (
-                "levee_fleet_errors_total",
-                "Calls that failed or timed out.",
-                count(&counters.errors),
-            ),
-        ]
     }
 
     pub fn is_up(&self) -> bool {

@@ -2,11 +2,14 @@
 
 mod text;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use self::text::Page;
 use super::status::{Memory, Origin};
 use crate::{
     cache::Cache,
     clock,
+    fleet::Fleet,
     observe::{Counts, Event, HotKeys, Outcome, access_log},
     server::Proxy,
 };
@@ -24,11 +27,8 @@ pub fn render(proxy: &Proxy) -> String {
     breakers(&mut page, &cache);
     origins(&mut page, &Origin::all(&cache));
     memory(&mut page, &cache);
-    for (name, help, value) in cache.fleet.iter().flat_map(|fleet| fleet.readings()) {
-        match name.ends_with("_total") {
-            true => page.counter(name, help).value(value),
-            false => page.gauge(name, help).value(value),
-        }
+    if let Some(joined) = &cache.fleet {
+        fleet(&mut page, joined);
     }
     page.gauge("levee_connections", "Open client connections.")
         .value(proxy.connection_count());
@@ -191,4 +191,44 @@ fn memory(page: &mut Page, cache: &Cache) {
     .sample(&[("kind", "not-found")], memory.not_found_evictions);
     page.gauge("levee_purge_stamps", "Purges that are still remembered.")
         .value(cache.ledger.stamp_count());
+}
+
+fn fleet(page: &mut Page, fleet: &Fleet) {
+    page.gauge("levee_fleet_up", "Whether Redis is in use.")
+        .value(u8::from(fleet.is_up()));
+    page.gauge("levee_fleet_undelivered_purges", "Purges that await Redis.")
+        .value(fleet.undelivered());
+    let mut counter =
+        |name, help, count: &AtomicU64| page.counter(name, help).value(count.load(Relaxed));
+    let counters = &fleet.counters;
+    counter(
+        "levee_fleet_hits_total",
+        "Fills that took a copy from Redis.",
+        &counters.hits,
+    );
+    counter(
+        "levee_fleet_misses_total",
+        "Fills that went on to the origin.",
+        &counters.misses,
+    );
+    counter(
+        "levee_fleet_waits_total",
+        "Fills that waited for another node's.",
+        &counters.waits,
+    );
+    counter(
+        "levee_fleet_stores_total",
+        "Copies written to Redis.",
+        &counters.stores,
+    );
+    counter(
+        "levee_fleet_calls_total",
+        "Calls to Redis.",
+        &counters.calls,
+    );
+    counter(
+        "levee_fleet_errors_total",
+        "Calls that failed or timed out.",
+        &counters.errors,
+    );
 }
