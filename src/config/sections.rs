@@ -201,7 +201,7 @@ const fn secs(seconds: u64) -> Duration {
 
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9180);
 pub const TIMEOUT: Duration = secs(30);
-pub const MAX_COUNT: usize = 10_000_000;
+const MAX_COUNT: usize = 10_000_000;
 const MAX_HEADERS: usize = 100;
 const BREAKER: Breaker = Breaker {
     failure_ratio: 0.5,

@@ -1,4 +1,4 @@
-//! The validated settings. Each field is the setting of the same name.
+//! The validated settings.
 
 use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
 

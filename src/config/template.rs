@@ -1,6 +1,5 @@
 //! Text with a route's path parameters in it, such as `restaurant-{id}`.
 
-/// A tag that depends on the request's path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template {
     /// Each parameter's name, after the text that precedes it.

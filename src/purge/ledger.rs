@@ -45,7 +45,7 @@ pub enum Name<'a> {
 
 /// A tag, as entries keep it. Only digests are kept, since a collision merely purges too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tag(u64);
+struct Tag(u64);
 
 /// Where one entry stands with the purges so far.
 #[derive(Debug)]

@@ -13,7 +13,7 @@ use http::Uri;
 use serde::{Deserialize, Serialize};
 
 pub use journal::{Backlog, Batch, Journal, Maker};
-pub use ledger::{Ledger, Name, Sequence, Standing, Tag};
+pub use ledger::{Ledger, Name, Sequence, Standing};
 
 use crate::rules;
 
