@@ -130,11 +130,13 @@ async fn a_purged_url_is_read_the_way_its_route_reads_requests() {
 
 #[tokio::test(start_paused = true)]
 async fn a_purge_covers_a_url_as_typed_and_as_clients_escape_it() {
-    let typed = "/{café}?q=o'neil";
+    let typed = "/{café}|^?q=o'neil";
     let sent = [
         typed,
-        "/{caf%C3%A9}?q=o'neil",
-        "/%7Bcaf%C3%A9%7D?q=o%27neil",
+        "/{caf%C3%A9}|^?q=o'neil",
+        "/%7Bcaf%C3%A9%7D|^?q=o%27neil",
+        "/%7Bcaf%C3%A9%7D|%5E?q=o%27neil",
+        "/%7Bcaf%C3%A9%7D%7C%5E?q=o%27neil",
     ];
     for target in [
         url(typed),
