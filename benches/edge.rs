@@ -12,10 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
-
 use support::{
-    Filter, Result,
+    Result,
     client::Client,
     origin::{Origin, Reply, json},
     process::{self, Resident},
@@ -35,20 +33,11 @@ const TRIALS: &[Scenario] = &[
     ("http2", http2),
 ];
 
-/// Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let options = Options::parse();
-    support::exit_code(
-        support::prepare(["h2load=nghttp2-client", "prlimit=util-linux"])
-            .and_then(|()| process::move_to_load_core())
-            .and_then(|()| Scorecard::run(TRIALS, &options.filter)),
-    )
+    Scorecard::main(TRIALS, || {
+        support::prepare(["h2load=nghttp2-client", "prlimit=util-linux"])?;
+        process::move_to_load_core()
+    })
 }
 
 /// 100 reloads under load, each with an edit, and every tenth with a mistake.

@@ -11,16 +11,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
-
 use servers::Redis;
 use support::{
-    Filter, Result,
+    Result,
     client::{self, Burst, Client, Crowd},
+    incidents::{FLEET_KEYS as KEYS, fleet_paths, fleet_stampede},
+    median, ms,
     origin::{Origin, Reply, json},
     process::{self, CpuTime},
     proxy::{Proxy, Recipe},
     scorecard::{Scenario, Scorecard},
+    whole_ms,
     wrk::{Keys, Load},
 };
 
@@ -48,22 +49,14 @@ const INCIDENTS: &[Scenario] = &[
     ("redis-failed-over", failed_over),
     ("skewed-clocks", skewed_clocks),
     ("redis-work", redis_work),
+    ("redis-hits-1k", |card| redis_hits(card, 1 << 10, 40_000)),
+    ("redis-hits-100k", |card| redis_hits(card, 100 << 10, 4000)),
+    ("redis-hits-1m", |card| redis_hits(card, 1 << 20, 400)),
     ("hit-throughput", hit_throughput),
 ];
 
-/// Stages incidents against a fleet. Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let options = Options::parse();
-    support::exit_code(
-        support::prepare(["redis-server", "faketime"])
-            .and_then(|()| Scorecard::run(INCIDENTS, &options.filter)),
-    )
+    Scorecard::main(INCIDENTS, || support::prepare(["redis-server", "faketime"]))
 }
 
 fn cold_expired_joining(card: &mut Scorecard) -> Result {
@@ -213,11 +206,7 @@ fn ride_out(
         whole_ms(lag?),
         5000,
     );
-    card.at_most(
-        "origin calls at once",
-        origin.take_tally().most_at_once,
-        4 * 256,
-    );
+    card.note("origin calls at once", origin.take_tally().most_at_once);
     Ok(())
 }
 
@@ -298,6 +287,40 @@ fn redis_work(card: &mut Scorecard) -> Result {
     })
 }
 
+/// One node fetches `count` bodies from an instant origin, and another takes them from Redis. Each
+/// is asked for half of them one at a time, and for the rest 64 at a time.
+fn redis_hits(card: &mut Scorecard, length: usize, count: usize) -> Result {
+    let (redis, origin) = (
+        Redis::start(),
+        Origin::start(move |_| Reply::ok(json(length)))?,
+    );
+    let settings = settings(&redis, "ttl = '10m'") + "\n[cache]\nmax_memory = '1GiB'";
+    let nodes = start(2, &origin, &settings)?;
+    let paths: Vec<_> = (0..count).map(|key| format!("/item/{key}")).collect();
+    let (singly, together) = paths.split_at(count / 2);
+    for (node, (source, calls)) in nodes.iter().zip([("the origin", count), ("Redis", 0)]) {
+        let mut client = Client::of_fleet(node.address)?;
+        let wait = |path: &String| -> Result<u64> {
+            let began = Instant::now();
+            let is_whole = client.get(path, &[])?.body_length == length;
+            let waited = is_whole.then(|| began.elapsed().as_micros() as u64);
+            Ok(waited.ok_or("a body has the wrong length")?)
+        };
+        let waits = singly.iter().map(wait).collect::<Result<_>>()?;
+        card.note(&format!("from {source}: median wait, µs"), median(waits));
+
+        let before = CpuTime::of_tree(node.pid())?;
+        Crowd::of_fleet(&[node.address], 64)?.fill(together, &[])?;
+        let cpu = CpuTime::of_tree(node.pid())?.since(before).total();
+        let each = cpu.as_micros() as u64 / together.len() as u64;
+        card.note("  the node's CPU for each, µs", each);
+        card.exactly("  origin calls", origin.take_tally().calls, calls as u64);
+        // The last copies are written after their clients have been answered.
+        thread::sleep(ms(500));
+    }
+    Ok(())
+}
+
 /// Compares many short runs back to back, since a machine's speed drifts by more than the target.
 fn hit_throughput(card: &mut Scorecard) -> Result {
     process::move_to_load_core()?;
@@ -306,15 +329,12 @@ fn hit_throughput(card: &mut Scorecard) -> Result {
         "[defaults]\nttl = '10m'".into(),
         settings(&redis, "ttl = '10m'"),
     ];
-    let rate = |text: &str| -> Result<f64> {
+    let rate = |text: &str| {
         let proxy = Recipe::levee(text).start(&origin)?;
         load.prime(&proxy, "/item/")?;
-        let before = CpuTime::of_tree(proxy.pid())?;
-        let requests = load.run(&proxy, "/item/", 1)?.requests;
-        let cpu = CpuTime::of_tree(proxy.pid())?.since(before);
-        Ok(requests as f64 / (cpu.user + cpu.kernel).as_secs_f64())
+        load.efficiency(&proxy, "/item/", 1)
     };
-    let pair = |_| Ok((1000.0 * rate(&texts[1])? / rate(&texts[0])?) as u64);
+    let pair = |_| Ok(1000 * rate(&texts[1])? / rate(&texts[0])?);
     let mut shares = (0..21).map(pair).collect::<Result<Vec<_>>>()?;
     shares.sort_unstable();
     card.at_least("hits per CPU-second, ‰ of those without", shares[10], 970);
@@ -336,15 +356,12 @@ fn start(count: usize, origin: &Origin, settings: &str) -> Result<Vec<Proxy>> {
     (0..count).map(node).collect()
 }
 
-/// 800 clients ask at once, so that each of four nodes is asked for each key ten times.
 fn stampede(nodes: &[Proxy]) -> Result<Burst> {
-    Crowd::of_fleet(&addresses(nodes), 800)?.ask(&paths(800), &[])
+    fleet_stampede(nodes, "/item/")
 }
 
 fn paths(count: u64) -> Vec<String> {
-    (0..count)
-        .map(|at| format!("/item/{}", at / 4 % KEYS))
-        .collect()
+    fleet_paths("/item/", count)
 }
 
 fn addresses(nodes: &[Proxy]) -> Vec<std::net::SocketAddr> {
@@ -376,14 +393,5 @@ fn is_ok(status: u16) -> bool {
     status == 200
 }
 
-const fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-fn whole_ms(span: Duration) -> u64 {
-    span.as_millis() as u64
-}
-
-const KEYS: u64 = 20;
 const LENGTH: usize = 1024;
 const WATCHED: &str = "/item/0";

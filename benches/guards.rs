@@ -5,37 +5,29 @@ pub mod support;
 
 use std::{process::ExitCode, thread, time::Instant};
 
-use clap::Parser;
 use levee::demo;
 use tokio::{net::TcpListener, runtime::Runtime};
 
 use support::{
-    Filter, Result,
+    Result,
     client::Client,
-    incidents::{self, LISTED_IDS, PREFIX, ms, nth_id},
+    incidents::{self, LISTED_IDS, PREFIX, nth_id},
+    ms,
     origin::{Origin, Reply},
     paced::{Offered, Pace},
     process,
     proxy::{Contender, Recipe},
     scorecard::{Scenario, Scorecard},
+    whole_ms,
 };
 
 const INCIDENTS: &[Scenario] = &[("id-scan", id_scan), ("cold-overload", cold_overload)];
 
-/// Stages a scan and an overload against levee. Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let options = Options::parse();
-    support::exit_code(
-        support::prepare([])
-            .and_then(|()| process::move_to_load_core())
-            .and_then(|()| Scorecard::run(INCIDENTS, &options.filter)),
-    )
+    Scorecard::main(INCIDENTS, || {
+        support::prepare([])?;
+        process::move_to_load_core()
+    })
 }
 
 fn id_scan(card: &mut Scorecard) -> Result {
@@ -43,7 +35,7 @@ fn id_scan(card: &mut Scorecard) -> Result {
     let stage = incidents::before_id_scan(Contender::Levee)?;
     card.note(
         "start to list loaded and cache filled, ms",
-        began.elapsed().as_millis() as u64,
+        whole_ms(began.elapsed()),
     );
 
     let (tally, scan) = incidents::id_scan(&stage)?;

@@ -5,10 +5,8 @@ pub mod support;
 
 use std::{process::ExitCode, thread, time::Duration};
 
-use clap::Parser;
-
 use support::{
-    BROWSER_ENCODINGS, Filter, Result,
+    BROWSER_ENCODINGS, Result,
     client::Client,
     origin::{Origin, Reply, Request, json},
     process::Resident,
@@ -76,16 +74,8 @@ fn sized_by_key(request: &Request) -> Reply {
     Reply::ok(json((7.0 + 13.0 * position).exp2() as usize))
 }
 
-/// Measures levee's memory. Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let filter = Options::parse().filter;
-    support::exit_code(support::prepare([]).and_then(|()| Scorecard::run(SCENARIOS, &filter)))
+    Scorecard::main(SCENARIOS, || support::prepare([]))
 }
 
 fn churn(card: &mut Scorecard, phases: &[Phase]) -> Result {

@@ -9,21 +9,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
 use tempfile::TempDir;
 
 use support::{
-    Filter, Result,
+    Result,
     client::Client,
+    median,
     origin::{Origin, Reply, json},
-    process::{self, CpuTime},
+    process,
     proxy::{Proxy, Recipe, other_routes},
     scorecard::{Scenario, Scorecard},
+    whole_ms,
     wrk::{Keys, Load},
 };
 
 const SCENARIOS: &[Scenario] = &[
-    ("million-entries", million_entries),
+    ("million-entries", |card| broad_purges(card, 1_000_000)),
+    ("million-entries-tenfold", |card| {
+        broad_purges(card, 10_000_000)
+    }),
     ("steady-purges", steady_purges),
     ("purges-tenfold", tenfold_purges),
     ("restart", |card| restart(card, 100_000)),
@@ -33,33 +37,25 @@ const SCENARIOS: &[Scenario] = &[
 
 const HITS: Load = Load::on(Keys::Uniform(10_000));
 
-/// Measures purges and snapshots. Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let filter = Options::parse().filter;
-    let prepared = support::prepare([]).and_then(|()| process::move_to_load_core());
-    support::exit_code(prepared.and_then(|()| Scorecard::run(SCENARIOS, &filter)))
+    Scorecard::main(SCENARIOS, || {
+        support::prepare([])?;
+        process::move_to_load_core()
+    })
 }
 
 /// Each purge names every entry, and is in the journal before it is acknowledged.
-fn million_entries(card: &mut Scorecard) -> Result {
-    const ENTRIES: u64 = 1_000_000;
-
+fn broad_purges(card: &mut Scorecard, entries: u64) -> Result {
     let (origin, folder) = (origin(100)?, TempDir::new()?);
     let proxy = levee(&origin, Some(&folder))?;
     let mut admin = Client::connect(proxy.admin)?;
-    for run in 0..60 {
+    for run in 0..entries / 15_000 {
         Load::on(Keys::Unique).run(&proxy, &format!("/items/{run}/"), 2)?;
-        if admin.metric("levee_cache_entries")? >= ENTRIES {
+        if admin.metric("levee_cache_entries")? >= entries {
             break;
         }
     }
-    card.at_least("entries", admin.metric("levee_cache_entries")?, ENTRIES);
+    card.at_least("entries", admin.metric("levee_cache_entries")?, entries);
     for (kind, order) in [
         ("tag", r#"{"tags": ["items"]}"#),
         ("prefix", r#"{"prefix": "/items/"}"#),
@@ -98,19 +94,13 @@ fn steady_purges(card: &mut Scorecard) -> Result {
     let mut rates = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         for (proxy, rates) in [&calm, &purged].into_iter().zip(&mut rates) {
-            let before = CpuTime::of_tree(proxy.pid())?;
-            let hits = HITS.run(proxy, "/items/", 2)?.requests;
-            let cpu = CpuTime::of_tree(proxy.pid())?.since(before);
-            rates.push((hits as f64 / (cpu.user + cpu.kernel).as_secs_f64()) as u64);
+            rates.push(HITS.efficiency(proxy, "/items/", 2)?);
         }
     }
     let (stamps, rate) = purger.join().map_err(|_| "the purger panicked")??;
 
     println!("  hits per CPU-second, without and with purges: {rates:?}");
-    let [without, with] = rates.map(|mut rates| {
-        rates.sort_unstable();
-        rates[ROUNDS / 2]
-    });
+    let [without, with] = rates.map(median);
     card.at_least("purges a second", rate, 990);
     card.exactly("origin calls", origin.take_tally().calls, 0);
     card.note("hits per CPU-second without purges", without);
@@ -170,12 +160,12 @@ fn restart(card: &mut Scorecard, count: u32) -> Result {
 
     let began = Instant::now();
     proxy.stop()?;
-    card.note("saving and exiting, ms", began.elapsed().as_millis() as u64);
+    card.note("saving and exiting, ms", whole_ms(began.elapsed()));
     let began = Instant::now();
     proxy.start_again()?;
     card.at_most(
         "starting and loading, ms",
-        began.elapsed().as_millis() as u64,
+        whole_ms(began.elapsed()),
         u64::from(count) / 100,
     );
     entries.prime(&proxy, "/items/")?;
@@ -189,7 +179,7 @@ fn start_up(card: &mut Scorecard) -> Result {
     for (routes, limit) in [(1, 100), (1000, 250), (10_000, 2500)] {
         let (recipe, began) = (Recipe::levee(&other_routes(routes)), Instant::now());
         let _proxy = recipe.start(&origin)?;
-        let took = began.elapsed().as_millis() as u64;
+        let took = whole_ms(began.elapsed());
         card.at_most(&format!("routes: {routes}, ms"), took, limit);
     }
     Ok(())
@@ -211,7 +201,7 @@ fn levee(origin: &Origin, snapshot: Option<&TempDir>) -> Result<Proxy> {
     let settings = format!(
         r#"
 [cache]
-max_memory = "4GiB"
+max_memory = "16GiB"
 {}
 
 [[route]]

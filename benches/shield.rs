@@ -14,16 +14,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Parser;
-
 use support::{
-    Filter, Result,
+    Result,
     client::{Client, Crowd},
-    incidents::{self, HOT_KEY_FETCH, MASS_FETCH, PREFIX, Stage, Traffic::Full, item, ms},
+    incidents::{self, HOT_KEY_FETCH, MASS_FETCH, PREFIX, Stage, Traffic::Full, item},
+    ms,
     origin::{Origin, Reply},
     process,
     proxy::{Contender::Levee, Recipe, levee_program},
     scorecard::{Scenario, Scorecard},
+    whole_ms,
     wrk::{Figures, Keys, Load},
 };
 
@@ -42,20 +42,11 @@ const INCIDENTS: &[Scenario] = &[
     ("server-killed", server_killed),
 ];
 
-/// Stages incidents against levee. Set LEVEE_BIN to measure another levee binary.
-#[derive(Parser)]
-struct Options {
-    #[command(flatten)]
-    filter: Filter,
-}
-
 fn main() -> ExitCode {
-    let options = Options::parse();
-    support::exit_code(
-        support::prepare([])
-            .and_then(|()| process::move_to_load_core())
-            .and_then(|()| Scorecard::run(INCIDENTS, &options.filter)),
-    )
+    Scorecard::main(INCIDENTS, || {
+        support::prepare([])?;
+        process::move_to_load_core()
+    })
 }
 
 fn stampede(card: &mut Scorecard, reply: Reply) -> Result {
@@ -201,8 +192,4 @@ fn nobody_waited(card: &mut Scorecard, figures: &Figures, fetch: Duration) {
 fn nobody_failed(card: &mut Scorecard, figures: &Figures) {
     card.note("requests", figures.requests);
     card.exactly("client errors", figures.errors, 0);
-}
-
-fn whole_ms(time: Duration) -> u64 {
-    time.as_micros().div_ceil(1000) as u64
 }

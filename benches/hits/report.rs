@@ -158,7 +158,7 @@ pub struct Sample {
 
 impl Sample {
     fn per_cpu_second(&self) -> f64 {
-        1e6 / self.micros_each(self.cpu.user + self.cpu.kernel)
+        1e6 / self.micros_each(self.cpu.total())
     }
 
     fn micros_each(&self, time: Duration) -> f64 {

@@ -98,7 +98,7 @@ struct Options {
         default_value = "levee,nginx,varnish,traffic-server"
     )]
     proxies: Vec<Contender>,
-    /// Where to draw the chart, if every incident is run
+    /// Where to draw the chart, if every incident and proxy is run
     #[arg(long, default_value = "docs/incidents.svg")]
     chart: PathBuf,
 }
@@ -133,7 +133,7 @@ fn compare(options: &Options) -> Result {
         }
         results.push((incident, everyone));
     }
-    if results.len() == INCIDENTS.len() {
+    if results.len() == INCIDENTS.len() && options.proxies.len() >= 4 {
         fs::write(&options.chart, chart::draw(&results))?;
     }
     Ok(())
@@ -172,7 +172,7 @@ impl Seen {
             seen.errors += burst.count(|status| status != 200);
             seen.slowest_ms = seen
                 .slowest_ms
-                .max((burst.ended - burst.began).as_millis() as u64);
+                .max(support::whole_ms(burst.ended - burst.began));
         }
         seen
     }

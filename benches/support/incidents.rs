@@ -6,6 +6,7 @@ use std::{sync::LazyLock, thread, time::Duration};
 use super::{
     Result,
     client::{Burst, Crowd},
+    ms,
     origin::{Origin, Reply, Request, Tally, json},
     paced::Pace,
     proxy::{
@@ -145,11 +146,7 @@ pub fn fleet(contender: Contender, redis: &str) -> Result<(Tally, Burst)> {
     let nodes = (0..4).map(|_| recipe().start_before(upstream));
     let nodes = nodes.collect::<Result<Vec<_>>>()?;
 
-    let addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
-    let paths: Vec<_> = (0..800)
-        .map(|at| format!("{PREFIX}{}", at / 4 % 20))
-        .collect();
-    let burst = Crowd::of_fleet(&addresses, paths.len())?.ask(&paths, &[])?;
+    let burst = fleet_stampede(&nodes, PREFIX)?;
     // Some peers take seconds to stop, so all do it together.
     thread::scope(|scope| {
         for node in nodes.into_iter().chain(fifth) {
@@ -158,6 +155,19 @@ pub fn fleet(contender: Contender, redis: &str) -> Result<(Tally, Burst)> {
     });
     Ok((origin.take_tally(), burst))
 }
+
+/// 800 clients ask at once, so that each of four nodes is asked for each of 20 keys ten times.
+pub fn fleet_stampede(nodes: &[Proxy], prefix: &str) -> Result<Burst> {
+    let addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
+    Crowd::of_fleet(&addresses, 800)?.ask(&fleet_paths(prefix, 800), &[])
+}
+
+pub fn fleet_paths(prefix: &str, count: u64) -> Vec<String> {
+    let path = |at| format!("{prefix}{}", at / 4 % FLEET_KEYS);
+    (0..count).map(path).collect()
+}
+
+pub const FLEET_KEYS: u64 = 20;
 
 #[derive(Clone, Copy)]
 pub enum Traffic {
@@ -276,8 +286,4 @@ fn catalogue(request: &Request) -> Reply {
         Ok(_) => Reply::not_found().after(ms(10)),
         Err(_) => Reply::ok(LIST.as_bytes()),
     }
-}
-
-pub const fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
 }

@@ -13,14 +13,17 @@ pub mod proxy;
 pub mod scorecard;
 pub mod wrk;
 
-use std::process::{Command, ExitCode};
+use std::{
+    process::{Command, ExitCode},
+    time::Duration,
+};
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub const BROWSER_ENCODINGS: &str = "Accept-Encoding: gzip, deflate, br, zstd";
 
-/// The options of every benchmark.
-#[derive(clap::Args)]
+/// Runs a benchmark. Set LEVEE_BIN to measure another levee binary.
+#[derive(clap::Parser)]
 pub struct Filter {
     /// Run only the rows whose name contains one of these
     names: Vec<String>,
@@ -67,6 +70,21 @@ pub fn grouped(number: u64) -> String {
         0 => number.to_string(),
         thousands => format!("{},{:03}", grouped(thousands), number % 1000),
     }
+}
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Rounded up, so that rounding never meets a target.
+pub fn whole_ms(span: Duration) -> u64 {
+    span.as_micros().div_ceil(1000) as u64
+}
+
+/// Of an odd number of values.
+pub fn median(mut values: Vec<u64>) -> u64 {
+    values.sort_unstable();
+    values[values.len() / 2]
 }
 
 pub fn exit_code(outcome: Result) -> ExitCode {

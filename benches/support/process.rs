@@ -62,6 +62,10 @@ impl CpuTime {
         Ok(total)
     }
 
+    pub fn total(self) -> Duration {
+        self.user + self.kernel
+    }
+
     pub fn since(self, earlier: Self) -> Self {
         Self {
             user: self.user - earlier.user,

@@ -1,6 +1,10 @@
 //! Prints measured figures beside their targets, and remembers the misses.
 
-use super::{Filter, Result};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use super::{Filter, Result, exit_code};
 
 /// A name, and the function that stages it.
 pub type Scenario = (&'static str, fn(&mut Scorecard) -> Result);
@@ -11,8 +15,13 @@ pub struct Scorecard {
 }
 
 impl Scorecard {
-    /// Runs every selected scenario, then fails if any broke or missed a target.
-    pub fn run(scenarios: &[Scenario], filter: &Filter) -> Result {
+    /// Runs the scenarios that the arguments select, then fails if any broke or missed a target.
+    pub fn main(scenarios: &[Scenario], prepare: impl FnOnce() -> Result) -> ExitCode {
+        let filter = Filter::parse();
+        exit_code(prepare().and_then(|()| Self::run(scenarios, &filter)))
+    }
+
+    fn run(scenarios: &[Scenario], filter: &Filter) -> Result {
         let mut card = Self::default();
         for (name, stage) in filter.select(scenarios, |(name, _)| name)? {
             println!("\n{name:<48}{:>10}   target", "measured");

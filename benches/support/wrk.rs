@@ -2,7 +2,12 @@
 
 use std::process::Command;
 
-use super::{Result, client::Crowd, process, proxy::Proxy};
+use super::{
+    Result,
+    client::Crowd,
+    process::{self, CpuTime},
+    proxy::Proxy,
+};
 
 /// Which keys are asked for. A path is a prefix followed by a key's number, from 1.
 #[derive(Clone, Copy)]
@@ -75,6 +80,14 @@ impl Load {
 
     pub fn run(&self, proxy: &Proxy, prefix: &str, seconds: u32) -> Result<Figures> {
         self.run_at(&format!("http://{}{prefix}", proxy.address), seconds)
+    }
+
+    /// Requests for each second of the proxy's CPU time.
+    pub fn efficiency(&self, proxy: &Proxy, prefix: &str, seconds: u32) -> Result<u64> {
+        let before = CpuTime::of_tree(proxy.pid())?;
+        let requests = self.run(proxy, prefix, seconds)?.requests;
+        let cpu = CpuTime::of_tree(proxy.pid())?.since(before);
+        Ok((requests as f64 / cpu.total().as_secs_f64()) as u64)
     }
 
     pub fn run_at(&self, url: &str, seconds: u32) -> Result<Figures> {
