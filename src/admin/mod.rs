@@ -22,17 +22,14 @@ use std::{
 use http::{Method, Request, StatusCode, request::Parts};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::{
     access::Access,
     exchange::{Answered, Refusal, json_response, read_json, text},
     history::History,
 };
-use crate::server::{self, Proxy, Source};
+use crate::server::{Listener, Proxy, Source};
 
 pub struct Admin {
     proxy: Proxy,
@@ -57,9 +54,9 @@ impl Admin {
         self.ready.store(ready, Relaxed);
     }
 
-    pub async fn listen(self: Arc<Self>, listener: TcpListener) {
+    pub async fn listen(self: Arc<Self>, listener: Listener) {
         loop {
-            let (stream, _) = server::accept(&listener).await;
+            let (stream, _) = listener.accept().await;
             tokio::spawn(self.clone().serve(stream));
         }
     }

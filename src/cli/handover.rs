@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     purge::{Backlog, Purge, Target},
-    server::Proxy,
+    server::{Listener, Proxy},
     snapshot,
 };
 
@@ -147,12 +147,12 @@ impl Inheritance {
         }))
     }
 
-    pub fn take_listener(&mut self, address: SocketAddr) -> Option<io::Result<TcpListener>> {
+    pub fn take_listener(&mut self, address: SocketAddr) -> Option<io::Result<Listener>> {
         let is_there = |socket: &std::net::TcpListener| {
             socket.local_addr().is_ok_and(|bound| bound == address)
         };
         let position = self.sockets.iter().position(is_there)?;
-        Some(TcpListener::from_std(self.sockets.swap_remove(position)))
+        Some(TcpListener::from_std(self.sockets.swap_remove(position)).and_then(Listener::new))
     }
 
     /// Loads the entries, and tells the old process to stop accepting. Returns its door.

@@ -3,14 +3,13 @@
 use std::{
     io::{self, IsTerminal},
     net::{Ipv4Addr, SocketAddr},
-    os::fd::{AsFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::Arc,
     time::Duration,
 };
 
 use futures_util::future::OptionFuture;
 use tokio::{
-    net::TcpListener,
     runtime,
     signal::unix::{Signal, SignalKind, signal},
 };
@@ -25,7 +24,7 @@ use crate::{
     demo,
     observe::access_log,
     origin::Tcp,
-    server::{self, Proxy, Source},
+    server::{Listener, Proxy, Source},
     snapshot::{self, Keeper},
     warm,
 };
@@ -46,9 +45,9 @@ pub fn serve(config: Config, start: Start) -> Fallible {
 pub fn demo(config: Config, traffic: bool) -> Fallible {
     in_runtime(config, async |mut config| {
         // Any free port, since 3000 is likely to be the user's own API.
-        let origin = server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let origin = Listener::bind((Ipv4Addr::LOCALHOST, 0).into())?;
         for settings in &mut config.origins {
-            settings.urls = vec![OriginUrl::plain(origin.local_addr()?.to_string().parse()?)];
+            settings.urls = vec![OriginUrl::plain(origin.address()?.to_string().parse()?)];
         }
         tokio::spawn(demo::serve(origin));
         until_stopped(config, Start::default(), |proxy, admin| {
@@ -122,7 +121,7 @@ async fn until_stopped(
     tracing::info!("listening on http://{address}");
     tracing::info!("admin on http://{admin_address}");
     if let Some(listener) = listeners.secure {
-        let address = listener.local_addr()?;
+        let address = listener.address()?;
         tokio::spawn(proxy.clone().listen_securely(listener)?);
         tracing::info!("listening on https://{address}");
     }
@@ -190,26 +189,26 @@ async fn reload_on(mut hang_ups: Signal, proxy: Proxy, source: Option<Source>) {
 }
 
 struct Listeners {
-    plain: TcpListener,
-    secure: Option<TcpListener>,
-    admin: TcpListener,
+    plain: Listener,
+    secure: Option<Listener>,
+    admin: Listener,
 }
 
 impl Listeners {
     /// Writes the real addresses into `config`, since port 0 stands for any.
     fn bind(config: &mut Config, mut inheritance: Option<&mut Inheritance>) -> Fallible<Self> {
-        let mut bind = |address: &mut SocketAddr, setting: &str| -> Fallible<TcpListener> {
+        let mut bind = |address: &mut SocketAddr, setting: &str| -> Fallible<Listener> {
             let inherited = inheritance
                 .as_mut()
                 .and_then(|it| it.take_listener(*address));
             let listener = inherited
-                .unwrap_or_else(|| server::bind(*address))
+                .unwrap_or_else(|| Listener::bind(*address))
                 .map_err(|error| {
                     format!(
                         "cannot listen on {address}: {error}; choose another address with {setting}"
                     )
                 })?;
-            *address = listener.local_addr()?;
+            *address = listener.address()?;
             Ok(listener)
         };
         let tls = config.server.tls.as_mut();
@@ -227,8 +226,7 @@ impl Listeners {
 
     fn duplicates(&self) -> io::Result<Vec<OwnedFd>> {
         let all = [&self.plain, &self.admin].into_iter().chain(&self.secure);
-        all.map(|listener| listener.as_fd().try_clone_to_owned())
-            .collect()
+        all.map(Listener::duplicate).collect()
     }
 }
 

@@ -7,37 +7,30 @@ mod catalog;
 mod database;
 mod traffic;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use api::Api;
 pub use catalog::menu;
 pub use database::CAPACITY;
 
-use crate::server::Proxy;
+use crate::server::{Listener, Proxy};
 
 /// Serves the API until the future is dropped.
-pub async fn serve(listener: TcpListener) {
+pub async fn serve(listener: Listener) {
     let api = Arc::new(Api::default());
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(stream, api.clone()))),
-            Err(error) => {
-                tracing::warn!(%error, "the demo origin cannot accept a connection");
-                // The usual cause is a lack of descriptors, which takes a moment to pass.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
+        let (stream, _) = listener.accept().await;
+        tokio::spawn(converse(stream, api.clone()));
     }
 }
 
 async fn converse(stream: TcpStream, api: Arc<Api>) {
     let service = service_fn(|request| async { Ok::<_, Infallible>(api.answer(request).await) });
-    // An error on either call means that the client has gone, and nobody is left to tell.
-    let _ = stream.set_nodelay(true);
+    // An error means that the client has gone, and nobody is left to tell.
     let _ = http1::Builder::new()
         .serve_connection(TokioIo::new(stream), service)
         .await;

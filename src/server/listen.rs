@@ -1,43 +1,86 @@
 //! TCP listeners.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
 
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::{clock, observe::Seldom, origin::KEEPALIVE};
 
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted connections inherit it.
-    socket2::SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    socket.bind(address)?;
-    // A stampede arrives as connections, too.
-    socket.listen(4096)
+pub struct Listener {
+    socket: TcpListener,
+    complaints: Seldom,
 }
 
-/// The next connection. Running out of descriptors passes, so no error ends the wait.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    let complaints = Seldom::default();
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                stream.set_nodelay(true).ok();
-                return (stream, peer);
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if complaints.is_due(clock::now()) {
-                    tracing::warn!("cannot accept connections: {error}");
+impl Listener {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // A stampede arrives as connections, too.
+        Self::new(socket.listen(4096)?)
+    }
+
+    pub fn new(socket: TcpListener) -> io::Result<Self> {
+        // Accepted connections inherit these.
+        SockRef::from(&socket).set_tcp_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        #[cfg(target_os = "linux")]
+        await_first_bytes(&socket);
+        Ok(Self {
+            socket,
+            complaints: Seldom::default(),
+        })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    /// For a process that takes over.
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.socket.as_fd().try_clone_to_owned()
+    }
+
+    /// The next connection. Running out of descriptors passes, so no error ends the wait.
+    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if self.complaints.is_due(clock::now()) {
+                        tracing::warn!("cannot accept connections: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
             }
         }
     }
+}
+
+/// Has the kernel keep a new connection until its first bytes come, for up to a second. That saves
+/// waking once for the connection and again for its request. Some sandboxes lack the option.
+#[cfg(target_os = "linux")]
+fn await_first_bytes(socket: &TcpListener) {
+    use nix::{libc, setsockopt_impl, sockopt_impl, sys::socket::setsockopt};
+    sockopt_impl!(
+        DeferAccept,
+        SetOnly,
+        libc::IPPROTO_TCP,
+        libc::TCP_DEFER_ACCEPT,
+        libc::c_int
+    );
+    setsockopt(socket, DeferAccept, &1).ok();
 }
 
 /// The clients that the limit on open files leaves room for, beside connections to origins.

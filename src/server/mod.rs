@@ -20,13 +20,13 @@ use std::{
 
 use arc_swap::ArcSwap;
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-pub use listen::{accept, bind};
+pub use listen::Listener;
 pub use reload::Source;
 
 use self::{
@@ -85,23 +85,23 @@ impl Proxy {
     }
 
     /// Serves the listener's connections until the drain begins.
-    pub async fn listen(self, listener: TcpListener) {
+    pub async fn listen(self, listener: Listener) {
         self.accept_all(listener, None).await;
     }
 
     /// As [`Self::listen`], over TLS.
     pub fn listen_securely(
         self,
-        listener: TcpListener,
+        listener: Listener,
     ) -> Result<impl Future<Output = ()>, rustls::Error> {
         let acceptor = self.certificates.acceptor()?;
         Ok(self.accept_all(listener, Some(acceptor)))
     }
 
-    async fn accept_all(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    async fn accept_all(self, listener: Listener, tls: Option<TlsAcceptor>) {
         let room = listen::room_for_connections();
         let complaints = Seldom::default();
-        while let Some((stream, peer)) = self.draining.run_until_cancelled(accept(&listener)).await
+        while let Some((stream, peer)) = self.draining.run_until_cancelled(listener.accept()).await
         {
             let cache = self.cache.load();
             let limit = cache.config.server.max_connections.min(room);
