@@ -59,7 +59,7 @@ fn describe(stored: &Stored) -> Value {
         "age": freshness.age(now).as_secs(),
         "ttl": freshness.ttl(now),
         "bytes": stored.entry.body.len(),
-        "fetch_ms": stored.entry.took.as_millis() as u64,
+        "fetch_ms": stored.entry.took().as_millis() as u64,
     })
 }
 

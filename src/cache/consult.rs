@@ -238,7 +238,7 @@ fn share(fleet: &Fleet, miss: &Miss, stored: &Stored, home: &Place) -> Ending {
         return Ending::Unshared { gone: true };
     }
     let stale_for = (freshness.stale).map_or(Duration::ZERO, |stale| {
-        stale.while_revalidating.max(stale.if_error)
+        stale.while_revalidating.max(stale.if_error).get()
     });
     let lifetime = (freshness.expires + stale_for).since(now).min(LONGEST_KEPT);
     let parcel = |edition, kind, mut payload: Vec<u8>| {
@@ -276,7 +276,7 @@ fn place_of(key: &Key, url: &Place) -> Place {
 
 /// Both numbers travel with an entry, and between them they are unique to its fetch.
 fn edition(entry: &Entry) -> Edition {
-    (u64::from(entry.chance.to_bits()) << 32 | u64::from(entry.took.subsec_nanos())).to_le_bytes()
+    (u64::from(entry.chance.to_bits()) << 32 | u64::from(entry.took().subsec_nanos())).to_le_bytes()
 }
 
 /// A payload's last byte says whether it is a record, or the names that its URL varies by.

@@ -139,7 +139,7 @@ impl Try {
         };
         let freshness = stored.freshness();
         let lifetime = freshness.expires.since(freshness.born);
-        let lead = tick + (lifetime / 10).max(stored.entry.took.saturating_mul(2));
+        let lead = tick + (lifetime / 10).max(stored.entry.took().saturating_mul(2));
         // Never in the first half of its time here, or an entry that comes slowly, or already old,
         // would be refreshed without pause.
         let held = now.since(freshness.born.max(self.ended));

@@ -142,6 +142,10 @@ impl Miss {
     }
 
     pub(super) fn look_up(&self) -> Found {
+        // There was nothing to serve a moment ago, so most likely there is nothing at all.
+        if !self.cache.store.has(self.url.as_bytes()) {
+            return Found::default();
+        }
         self.cache
             .look_up(&self.url, &self.ask, || &self.head.headers)
     }

@@ -96,6 +96,7 @@ pub struct Answer {
 }
 
 /// What the store has for a request.
+#[derive(Default)]
 struct Found {
     variants: Option<Arc<Variants>>,
     stored: Option<Arc<Stored>>,
@@ -278,7 +279,7 @@ impl Hit {
     fn of(stored: &Stored, ask: &Ask, lane: &Lane, now: Moment) -> Option<Self> {
         let freshness = stored.freshness();
         let is_due = |beta| {
-            freshness.is_due_early(stored.entry.took, beta, now, rand::random)
+            freshness.is_due_early(stored.entry.took(), beta, now, rand::random)
                 && stored.entry.status.as_u16() < 400
         };
         let (stale, wants_refresh) = match rules::plan(ask, &freshness, now) {

@@ -71,7 +71,7 @@ impl Cache {
             age: entry.freshness.age(now),
             soft_purged_at: (soft_purged != Moment::NEVER)
                 .then(|| entry.freshness.age(soft_purged)),
-            took: entry.took,
+            took: entry.took(),
             chance: entry.chance,
         })
     }

@@ -272,8 +272,11 @@ fn lifetime(policy: &Policy) -> Vec<String> {
     let window = |span: Duration, when| {
         (!span.is_zero()).then(|| format!("stale for {} {when}", format_duration(span)))
     };
-    lines.extend(window(stale.while_revalidating, "while it is refreshed"));
-    lines.extend(window(stale.if_error, "while the origin fails"));
+    lines.extend(window(
+        stale.while_revalidating.get(),
+        "while it is refreshed",
+    ));
+    lines.extend(window(stale.if_error.get(), "while the origin fails"));
     if let Some(ttl) = policy.ttl.map(|_| format_duration(policy.not_found_ttl)) {
         lines.push(format!("{ttl} at most for a 404 or 410"));
     }

@@ -87,6 +87,9 @@ impl Servers {
     /// Of the healthiest servers, the one with the fewest requests in flight. An ailing one comes
     /// last rather than never, so an origin is not left with none.
     fn choose(&self, tried: &[usize]) -> Option<(usize, &Arc<Pool>)> {
+        if let ([only], []) = (&*self.pools, tried) {
+            return Some((0, only));
+        }
         let now = clock::now();
         let mut ranked: SmallVec<[_; 8]> = (self.pools.iter().enumerate())
             .filter(|(position, _)| !tried.contains(position))

@@ -10,9 +10,8 @@ use http::{
 
 use super::{
     Arrival, Audience, Credentials, Freshness, Policy, Terms,
-    fields::{self, Coding, Validators},
+    fields::{self, Coding, MediaType, Validators},
     packed::{Packed, Side},
-    verdict::media_type,
 };
 
 #[derive(Clone, Debug)]
@@ -23,8 +22,7 @@ pub struct Entry {
     /// `None` for one that we cannot read.
     pub coding: Option<Coding>,
     pub freshness: Freshness,
-    /// How long the origin took to answer.
-    pub took: Duration,
+    took_micros: u32,
     /// The random number that jittered its lifetime.
     pub chance: f32,
     pub public: bool,
@@ -68,10 +66,8 @@ impl Entry {
             response.remove(name);
         }
 
-        let received: Vec<_> = (response.iter())
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        let mut outgoing = response;
+        let received = response;
+        let mut outgoing = received.clone();
         if let Some(value) = policy
             .client_cache_control
             .as_ref()
@@ -86,34 +82,22 @@ impl Entry {
         }
         describe_sharing(&mut outgoing, audience, policy);
 
-        let unchanged = |name: &HeaderName| {
-            let before = received.iter().filter(|field| field.0 == name);
-            before.map(|field| &field.1).eq(outgoing.get_all(name))
-        };
-        let side = |name| {
-            if unchanged(name) {
-                Side::Both
-            } else {
-                Side::Outgoing
-            }
-        };
-        let mut fields: Vec<_> = outgoing
-            .iter()
-            .map(|(name, value)| (side(name), name, value))
-            .collect();
-        let replaced = received.iter().filter(|(name, _)| !unchanged(name));
-        fields.extend(replaced.map(|(name, value)| (Side::Received, name, value)));
         Self {
             status,
             body: Bytes::new(),
             coding,
             freshness: terms.freshness,
-            took: arrival.took,
+            took_micros: arrival.took.as_micros().try_into().unwrap_or(u32::MAX),
             chance: arrival.chance,
             public: terms.public,
             recodable,
-            fields: Packed::new(&fields),
+            fields: Packed::new(&received, &outgoing),
         }
+    }
+
+    /// How long the origin took to answer.
+    pub fn took(&self) -> Duration {
+        Duration::from_micros(self.took_micros.into())
     }
 
     /// The fields that clients get.
@@ -212,7 +196,7 @@ fn list<'a>(members: impl Iterator<Item = &'a [u8]>) -> Option<HeaderValue> {
 }
 
 fn is_text(response: &HeaderMap) -> bool {
-    let kind = media_type(response).to_ascii_lowercase();
+    let kind = MediaType::of(response);
     let endings = [
         "json",
         "xml",

@@ -110,6 +110,9 @@ pub fn distrust(request: &mut HeaderMap) -> bool {
 
 /// Removes the fields that `Connection` names and those that never outlive a hop (RFC 9110 §7.6.1).
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if !headers.keys().any(is_hop_by_hop) {
+        return;
+    }
     // Trailers are relayed, so a client's wish for them is too.
     let wants_trailers = members(headers, &TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
     let named: Vec<_> = members(headers, &CONNECTION)

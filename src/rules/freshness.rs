@@ -10,6 +10,7 @@ use http::{
 use super::{
     Moment, Overruled, Policy,
     fields::{self, ClientDirectives, Directives},
+    moment::Span,
 };
 
 /// The moments that divide an entry's life.
@@ -24,8 +25,8 @@ pub struct Freshness {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StaleWindows {
-    pub while_revalidating: Duration,
-    pub if_error: Duration,
+    pub while_revalidating: Span,
+    pub if_error: Span,
 }
 
 /// The circumstances in which a response came.
@@ -137,7 +138,7 @@ impl Freshness {
         now < self.expires
             + self
                 .stale
-                .map_or(Duration::ZERO, |stale| stale.while_revalidating)
+                .map_or(Duration::ZERO, |stale| stale.while_revalidating.get())
     }
 
     /// Whether it may be served when the origin fails.
@@ -145,7 +146,7 @@ impl Freshness {
         self.is_usable(now)
             || self
                 .stale
-                .is_some_and(|stale| now < self.expires + stale.if_error)
+                .is_some_and(|stale| now < self.expires + stale.if_error.get())
     }
 
     /// The same life, with its freshness ended no later than `moment`.
@@ -217,7 +218,7 @@ impl StaleWindows {
         let strict = s_maxage || lifetime.is_zero();
         let window = |file: Option<Duration>, origin: Option<Duration>, built_in: Duration| {
             let built_in = if strict { Duration::ZERO } else { built_in };
-            file.into_iter().chain(origin).min().unwrap_or(built_in)
+            Span::new(file.into_iter().chain(origin).min().unwrap_or(built_in))
         };
         Self {
             while_revalidating: window(

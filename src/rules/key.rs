@@ -73,7 +73,7 @@ impl Draft {
         policy: &Policy,
         sharing: &Sharing,
     ) {
-        self.line(&[headers.get(HOST).map_or(b"", HeaderValue::as_bytes)]);
+        self.line(&[host_field(headers).map_or(b"", HeaderValue::as_bytes)]);
         self.line(&[b":", &sharing.0]);
         if survey.origin {
             self.header(headers, &ORIGIN);
@@ -376,8 +376,14 @@ impl std::borrow::Borrow<[u8]> for Key {
 /// The name by which a request is routed.
 #[inline]
 pub fn host(request: &Parts) -> &str {
-    let host = request.headers.get(HOST);
+    let host = host_field(&request.headers);
     host.and_then(|host| host.to_str().ok()).unwrap_or_default()
+}
+
+/// It nearly always comes first, so a walk finds it sooner than a hash does.
+#[inline]
+pub fn host_field(request: &HeaderMap) -> Option<&HeaderValue> {
+    (request.iter()).find_map(|(name, value)| matches!(*name, HOST).then_some(value))
 }
 
 /// A URI's path and query, exactly as sent.

@@ -29,7 +29,7 @@ pub use check::{Question, check_headers, is_denial, question};
 pub use edits::Edits;
 pub use entry::{Entry, Head, add_to_vary, describe_sharing, mark_private};
 pub use freshness::{Arrival, Freshness, StaleWindows, is_not_found};
-pub use key::{Draft, Key, Variants, host, keyed_target, target};
+pub use key::{Draft, Key, Variants, host, host_field, keyed_target, target};
 pub use moment::{AtomicMoment, Moment};
 pub use policy::{Credentials, Glob, KeyOptions, Overruled, Policy, SetCookie};
 pub use reason::Reason;

@@ -1,6 +1,7 @@
 //! A point in time that rules can be given, and that fits in an atomic.
 
 use std::{
+    num::NonZeroU64,
     ops::{Add, Sub},
     sync::atomic::{AtomicI64, Ordering::Relaxed},
     time::Duration,
@@ -49,6 +50,20 @@ impl Sub<Duration> for Moment {
 
 fn micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// A `Duration` to the microsecond, in half the room, even as part of an `Option`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(NonZeroU64);
+
+impl Span {
+    pub fn new(span: Duration) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(micros(span).unsigned_abs()))
+    }
+
+    pub fn get(self) -> Duration {
+        Duration::from_micros(self.0.get() - 1)
+    }
 }
 
 /// A moment that threads share.

@@ -3,7 +3,8 @@
 //! As parsed, a field takes 72 bytes beside its text and pins a connection's whole read buffer.
 //! Here it takes seven.
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 /// For each field: whose it is, the lengths of its name and value, and the two.
 #[derive(Clone, Debug)]
@@ -18,12 +19,26 @@ pub enum Side {
 }
 
 impl Packed {
-    pub fn new(fields: &[(Side, &HeaderName, &HeaderValue)]) -> Self {
-        let size = |(_, name, value): &(_, &HeaderName, &HeaderValue)| {
+    /// A field that is the same, and in the same place, on both sides is kept once.
+    pub fn new(received: &HeaderMap, outgoing: &HeaderMap) -> Self {
+        let mut fields = SmallVec::<[_; 16]>::new();
+        let mut received = received.iter();
+        for field in outgoing {
+            match received.next() {
+                Some(same) if same == field => fields.push((Side::Both, field)),
+                other => {
+                    fields.push((Side::Outgoing, field));
+                    fields.extend(other.map(|other| (Side::Received, other)));
+                }
+            }
+        }
+        fields.extend(received.map(|rest| (Side::Received, rest)));
+
+        let size = |(_, (name, value)): &(_, (&HeaderName, &HeaderValue))| {
             PREFIX + name.as_str().len() + value.len()
         };
         let mut bytes = Vec::with_capacity(fields.iter().map(size).sum());
-        for &(side, name, value) in fields {
+        for &(side, (name, value)) in &fields {
             // `http` limits a name to 64 KiB, and no head that we read comes near 4 GiB.
             bytes.push(side as u8);
             bytes.extend((name.as_str().len() as u16).to_le_bytes());

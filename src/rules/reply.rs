@@ -12,7 +12,7 @@ use super::{
 };
 
 /// An entry's body in a coding other than the origin's.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Recoded {
     pub coding: Coding,
     pub body: Bytes,

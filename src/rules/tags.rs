@@ -13,15 +13,14 @@ use super::{
 
 /// Tags in the forms of Fastly, Cloudflare, Varnish and RFC 9875.
 pub fn tags_of(response: &HeaderMap) -> Vec<String> {
-    let mut tags = groups(response, "cache-groups");
+    let mut tags = groups(response, &["cache-groups"]);
     tags.extend(listed(response, &["surrogate-key", "cache-tag", "xkey"]));
     tags
 }
 
 /// The tags in these headers, separated by spaces or commas.
 pub fn listed(headers: &HeaderMap, names: &[&str]) -> impl Iterator<Item = String> {
-    let lines = names.iter().flat_map(|&name| headers.get_all(name));
-    lines
+    lines(headers, names)
         .flat_map(|line| line.as_bytes().split(|byte| b" \t,".contains(byte)))
         .filter(|tag| !tag.is_empty())
         .map(|tag| String::from_utf8_lossy(tag).into_owned())
@@ -29,11 +28,16 @@ pub fn listed(headers: &HeaderMap, names: &[&str]) -> impl Iterator<Item = Strin
 
 /// The groups that the answer to a write asks us to drop (RFC 9875 §3).
 pub fn invalidated_groups(response: &HeaderMap) -> Vec<String> {
-    groups(response, "cache-group-invalidation")
+    groups(response, &["cache-group-invalidation"])
 }
 
-fn groups(response: &HeaderMap, name: &str) -> Vec<String> {
-    let lists = (response.get_all(name).into_iter())
+/// One pass costs less than parsing and hashing each name.
+fn lines<'a>(headers: &'a HeaderMap, names: &[&str]) -> impl Iterator<Item = &'a HeaderValue> {
+    (headers.iter()).filter_map(|(name, line)| names.contains(&name.as_str()).then_some(line))
+}
+
+fn groups(response: &HeaderMap, names: &[&str]) -> Vec<String> {
+    let lists = lines(response, names)
         .filter_map(|line| sfv::Parser::new(line.as_bytes()).parse::<sfv::List>().ok());
     let name_of = |member| match member {
         sfv::ListEntry::Item(item) => match item.bare_item {

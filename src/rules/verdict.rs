@@ -2,12 +2,12 @@
 
 use http::{
     HeaderMap, HeaderName, StatusCode,
-    header::{self, CONTENT_TYPE, SET_COOKIE},
+    header::{self, SET_COOKIE},
 };
 
 use super::{
     Arrival, Audience, Freshness, Overruled, Policy, Reason, SetCookie,
-    fields::{self, Directives, Vary},
+    fields::{self, Directives, MediaType, Vary},
     is_denial,
 };
 
@@ -147,25 +147,13 @@ fn is_storable(status: StatusCode) -> bool {
 
 /// Whether a response is one that never ends, and whose parts are wanted as they come.
 pub fn is_event_stream(response: &HeaderMap) -> bool {
-    let kind = media_type(response);
-    kind.eq_ignore_ascii_case("text/event-stream")
-        || kind.eq_ignore_ascii_case("multipart/x-mixed-replace")
+    let kind = MediaType::of(response);
+    kind.is("text/event-stream") || kind.is("multipart/x-mixed-replace")
 }
 
 /// Whether a body is unencoded JSON, which shows by itself whether it was cut short.
 pub fn is_plain_json(response: &HeaderMap) -> bool {
-    let kind = media_type(response).to_ascii_lowercase();
-    (kind == "application/json" || kind.ends_with("+json"))
+    let kind = MediaType::of(response);
+    (kind.is("application/json") || kind.ends_with("+json"))
         && fields::Coding::of(response) == Some(fields::Coding::Identity)
-}
-
-/// `Content-Type` without its parameters.
-pub fn media_type(response: &HeaderMap) -> &str {
-    let value = response
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok());
-    value
-        .and_then(|value| value.split(';').next())
-        .unwrap_or_default()
-        .trim()
 }

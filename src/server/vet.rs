@@ -106,7 +106,7 @@ fn check(request: &Parts, survey: &Survey) -> Result<(), Failure> {
     if !(is_path || target == "*" && request.method == Method::OPTIONS) {
         return Err(Failure::Malformed("the request target is not a path"));
     }
-    match (survey.hosts, headers.get(HOST)) {
+    match (survey.hosts, rules::host_field(headers)) {
         (1, Some(host)) if host.as_bytes().iter().all(is_host_byte) => {}
         (0, _) if request.version == Version::HTTP_10 => {}
         _ => {

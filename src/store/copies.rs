@@ -38,7 +38,7 @@ impl Store {
             if stored.entry.coding == Some(coding) {
                 break;
             }
-            let Some(copy) = stored.copies.get_or_init(Arc::default).of(coding) else {
+            let Some(copy) = stored.copies.get_or_init(Box::default).of(coding) else {
                 continue;
             };
             match copy.made.get() {
@@ -78,10 +78,7 @@ impl Store {
             if let Some(copy) = stored.copies.get().and_then(|copies| copies.of(coding)) {
                 copy.made.get_or_init(|| made);
             }
-            // A 304 may have handed the copies on to a successor meanwhile.
-            if let Some(super::Slot::Entry(current)) = store.find(stored.key.as_bytes()) {
-                store.reweigh(&current);
-            }
+            store.reweigh(&stored);
             drop(compressor);
         });
     }
@@ -113,6 +110,14 @@ impl Copies {
             // Clients disagree about what it means, and all that accept it accept gzip.
             Coding::Deflate => None,
         }
+    }
+
+    /// For a successor with the same body, which orders again any that is still being made.
+    pub fn made_so_far(&self) -> Self {
+        Self(self.0.each_ref().map(|copy| Copy {
+            ordered: false.into(),
+            made: copy.made.clone(),
+        }))
     }
 
     pub fn size(&self) -> usize {

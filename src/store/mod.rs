@@ -4,6 +4,7 @@ mod budget;
 mod coding;
 mod copies;
 mod marks;
+mod shelf;
 mod stored;
 
 use std::{
@@ -16,7 +17,6 @@ use std::{
 
 use foldhash::fast::RandomState;
 use http::HeaderName;
-use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
@@ -25,6 +25,7 @@ pub use coding::readable_by;
 pub use marks::Marks;
 pub use stored::Stored;
 
+use self::shelf::Shelf;
 use crate::{
     config,
     rules::{self, Key, Variants},
@@ -43,10 +44,7 @@ pub struct Store {
     hasher: RandomState,
     generations: AtomicU64,
     compressors: Arc<Semaphore>,
-    evictions: [Arc<AtomicU64>; 2],
 }
-
-type Shelf = moka::sync::Cache<Key, Slot, RandomState>;
 
 #[derive(Clone)]
 pub enum Slot {
@@ -61,11 +59,9 @@ impl Store {
         let arriving = (total / 8).max(settings.max_object).min(total / 2);
         let not_found = total / 16;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let evictions: [Arc<AtomicU64>; 2] = Default::default();
         Self {
-            entries: shelf(total - arriving - not_found, evictions[0].clone()),
-            not_found: shelf(not_found, evictions[1].clone()),
-            evictions,
+            entries: Shelf::new(total - arriving - not_found),
+            not_found: Shelf::new(not_found),
             arriving: Budget::new(arriving),
             uncacheable: Marks::default(),
             max_object: settings.max_object,
@@ -78,7 +74,11 @@ impl Store {
 
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<Slot> {
-        self.entries.get(key).or_else(|| self.not_found.get(key))
+        (self.entries.get(key)).or_else(|| self.not_found.get_unlikely(key))
+    }
+
+    pub fn has(&self, key: &[u8]) -> bool {
+        self.entries.has(key) || self.not_found.has(key)
     }
 
     /// The set that a response varying by `names` belongs in: the URL's own, if it varies alike.
@@ -96,11 +96,8 @@ impl Store {
     pub fn put(&self, stored: &Arc<Stored>) {
         let (shelf, other) = self.shelves_for(stored);
         let put = |key: Key, slot| {
-            retire(shelf, &key);
-            if retire(other, &key) {
-                other.invalidate(&key);
-            }
-            shelf.insert(key, slot);
+            other.remove(&key);
+            shelf.put(key, slot);
         };
         let lock = self.lock(&stored.key);
         put(stored.key.clone(), Slot::Entry(stored.clone()));
@@ -114,16 +111,14 @@ impl Store {
         drop(lock);
         // moka counts writes in batches of hundreds, which is too late for large ones.
         if stored.entry.body.len() > 128 * 1024 {
-            shelf.run_pending_tasks();
+            shelf.tidy();
         }
     }
 
     pub fn remove(&self, key: &Key) {
         let _lock = self.lock(key);
-        for shelf in [&self.entries, &self.not_found] {
-            retire(shelf, key);
-            shelf.invalidate(key);
-        }
+        self.entries.remove(key);
+        self.not_found.remove(key);
     }
 
     /// Removes this very entry, and not one that has taken its place.
@@ -135,54 +130,51 @@ impl Store {
     pub fn replace(&self, stored: &Arc<Stored>, successor: Option<Stored>) {
         stored.retire();
         self.while_holding(stored, |shelf| match successor {
-            Some(successor) => shelf.insert(stored.key.clone(), Slot::Entry(Arc::new(successor))),
-            None => shelf.invalidate(&stored.key),
+            Some(successor) => shelf.put(stored.key.clone(), Slot::Entry(Arc::new(successor))),
+            None => shelf.remove(&stored.key),
         });
     }
 
     /// Counts an entry again after it has grown. moka weighs only on insert.
     fn reweigh(&self, stored: &Arc<Stored>) {
         self.while_holding(stored, |shelf| {
-            shelf.insert(stored.key.clone(), Slot::Entry(stored.clone()))
+            shelf.put(stored.key.clone(), Slot::Entry(stored.clone()))
         });
     }
 
     fn while_holding(&self, stored: &Arc<Stored>, write: impl FnOnce(&Shelf)) {
         let (shelf, _) = self.shelves_for(stored);
         let _lock = self.lock(&stored.key);
-        if matches!(shelf.get(&stored.key), Some(Slot::Entry(held)) if Arc::ptr_eq(&held, stored)) {
+        if (shelf.get(stored.key.as_bytes())).is_some_and(|slot| slot.holds(stored)) {
             write(shelf);
         }
     }
 
     /// Every entry, in no order. A long walk: not for a thread that serves requests.
     pub fn all(&self) -> impl Iterator<Item = Arc<Stored>> {
-        self.entries
-            .iter()
-            .chain(&self.not_found)
-            .filter_map(|(_, slot)| match slot {
-                Slot::Entry(stored) => Some(stored),
-                Slot::Varies(_) => None,
-            })
+        (self.entries.slots().chain(self.not_found.slots())).filter_map(|slot| match slot {
+            Slot::Entry(stored) => Some(stored),
+            Slot::Varies(_) => None,
+        })
     }
 
     /// moka has no thread of its own, so an idle cache frees nothing unless this is called.
     pub fn tidy(&self) {
-        self.entries.run_pending_tasks();
-        self.not_found.run_pending_tasks();
+        self.entries.tidy();
+        self.not_found.tidy();
     }
 
     pub fn entry_count(&self) -> u64 {
-        self.entries.entry_count() + self.not_found.entry_count()
+        self.entries.count() + self.not_found.count()
     }
 
     pub fn bytes_held(&self) -> u64 {
-        self.entries.weighted_size() + self.not_found.weighted_size()
+        self.entries.bytes() + self.not_found.bytes()
     }
 
     /// How many keys have made way for others: of real entries, then of 404s.
     pub fn evictions(&self) -> [u64; 2] {
-        self.evictions.each_ref().map(|count| count.load(Relaxed))
+        [self.entries.evictions(), self.not_found.evictions()]
     }
 
     /// The shelf that an entry belongs on, and the other.
@@ -200,36 +192,17 @@ impl Store {
     }
 }
 
-/// Tells those who still hold a key's entry that it is about to go. Says whether the key is there.
-fn retire(shelf: &Shelf, key: &Key) -> bool {
-    let slot = shelf.contains_key(key).then(|| shelf.get(key)).flatten();
-    if let Some(Slot::Entry(stored)) = &slot {
-        stored.retire();
+impl Slot {
+    fn holds(&self, stored: &Arc<Stored>) -> bool {
+        matches!(self, Self::Entry(held) if Arc::ptr_eq(held, stored))
     }
-    slot.is_some()
-}
 
-fn shelf(capacity: u64, evictions: Arc<AtomicU64>) -> Shelf {
-    let weigh = |key: &Key, slot: &Slot| {
-        let held = match slot {
-            Slot::Entry(stored) => stored.size(),
-            Slot::Varies(variants) => size_of::<Variants>() + size_of_val(&*variants.names),
-        };
-        // The allocator rounds a block up by as much as a quarter, so by an eighth on average.
-        (SLOT_OVERHEAD + key.as_bytes().len() + held + held / 8)
-            .try_into()
-            .unwrap_or(u32::MAX)
-    };
-    moka::sync::Cache::builder()
-        .max_capacity(capacity)
-        // TinyLFU may never admit a large hot entry among small ones; see docs/memory.md.
-        .eviction_policy(EvictionPolicy::lru())
-        .weigher(weigh)
-        .eviction_listener(move |_, _, cause| {
-            evictions.fetch_add(cause.was_evicted().into(), Relaxed);
-        })
-        .build_with_hasher(RandomState::default())
+    /// Tells those who still hold its entry that it is about to go, unless it is only put back.
+    fn give_way_to(&self, next: Option<&Self>) {
+        if let Self::Entry(stored) = self
+            && !next.is_some_and(|next| next.holds(stored))
+        {
+            stored.retire();
+        }
+    }
 }
-
-/// moka's records for one key, and the reference counts of our allocations.
-const SLOT_OVERHEAD: usize = 480;

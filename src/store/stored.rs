@@ -2,13 +2,14 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use bytes::Bytes;
+use once_cell::race::OnceBox;
 
 use super::copies::Copies;
 use crate::{
@@ -16,13 +17,14 @@ use crate::{
     rules::{AtomicMoment, Entry, Freshness, Key, Moment, Variants},
 };
 
+/// With its reference counts it just fills one of the allocator's blocks of 192 bytes.
 pub struct Stored {
     pub key: Key,
     /// The set that it belongs to, if it came with `Vary`.
     pub variants: Option<Arc<Variants>>,
     pub entry: Entry,
     pub standing: Standing,
-    pub(super) copies: OnceLock<Arc<Copies>>,
+    pub(super) copies: OnceBox<Copies>,
     retired: AtomicBool,
     refreshing: AtomicBool,
     failures: AtomicU8,
@@ -41,7 +43,7 @@ impl Stored {
             variants,
             entry,
             standing,
-            copies: OnceLock::new(),
+            copies: OnceBox::new(),
             retired: AtomicBool::new(false),
             refreshing: AtomicBool::new(false),
             failures: AtomicU8::new(0),
@@ -64,8 +66,10 @@ impl Stored {
     /// Takes over the body of an entry that the origin has confirmed, and its compressed copies.
     pub fn inherit_body(&mut self, confirmed: &Self) {
         self.entry.body = confirmed.entry.body.clone();
-        if self.entry.validators().etag == confirmed.entry.validators().etag {
-            self.copies = confirmed.copies.clone();
+        if let Some(copies) = confirmed.copies.get()
+            && self.entry.validators().etag == confirmed.entry.validators().etag
+        {
+            self.copies = OnceBox::with_value(Box::new(copies.made_so_far()));
         }
     }
 

@@ -43,6 +43,7 @@ impl Directives {
     /// Reads `CDN-Cache-Control`. `None` if it is absent, empty or invalid, which leaves
     /// `Cache-Control` and `Expires` in charge (RFC 9213 §2.2).
     pub fn targeted(headers: &HeaderMap) -> Option<Self> {
+        headers.get(CDN_CACHE_CONTROL)?;
         let lines = headers.get_all(CDN_CACHE_CONTROL).into_iter();
         let text = lines
             .map(HeaderValue::as_bytes)

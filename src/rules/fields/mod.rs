@@ -7,6 +7,7 @@ mod cache_control;
 mod conditional;
 mod encoding;
 mod list;
+mod media_type;
 mod range;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -17,6 +18,7 @@ pub use cache_control::{ClientDirectives, Directives};
 pub use conditional::{Validators, etag_for, restore_etags, same_etag};
 pub use encoding::{Accepted, Coding};
 pub use list::{cookies, join_lines, members};
+pub use media_type::MediaType;
 pub use range::{Span, span};
 pub use time::{age, date, expires, retry_after};
 pub use vary::{Vary, write_selecting_value};

@@ -1,0 +1,26 @@
+//! `Content-Type` without its parameters, which is compared in any case (RFC 9110 §8.3.1).
+
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
+
+#[derive(Clone, Copy)]
+pub struct MediaType<'a>(&'a [u8]);
+
+impl<'a> MediaType<'a> {
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        let value = (headers.get(CONTENT_TYPE)).map_or(&[][..], HeaderValue::as_bytes);
+        let kind = value.split(|&byte| byte == b';').next();
+        Self(kind.unwrap_or_default().trim_ascii())
+    }
+
+    pub fn is(self, kind: &str) -> bool {
+        self.0.eq_ignore_ascii_case(kind.as_bytes())
+    }
+
+    pub fn starts_with(self, start: &str) -> bool {
+        (self.0.get(..start.len())).is_some_and(|part| Self(part).is(start))
+    }
+
+    pub fn ends_with(self, ending: &str) -> bool {
+        (self.0.rchunks(ending.len()).next()).is_some_and(|part| Self(part).is(ending))
+    }
+}
