@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::Stream;
 use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
+use smallvec::SmallVec;
 use tokio::time::{Sleep, sleep, timeout};
 
 use crate::failure::Failure;
@@ -28,8 +29,10 @@ pub struct Flow {
     source: Option<UnsyncBoxBody<Bytes, Failure>>,
     patience: Option<(Duration, Failure)>,
     waiting: Option<Pin<Box<Sleep>>>,
-    on_end: Vec<Box<dyn FnOnce(Option<Failure>) + Send>>,
+    on_end: SmallVec<[OnEnd; 2]>,
 }
+
+type OnEnd = Box<dyn FnOnce(Option<Failure>) + Send>;
 
 /// The most that [`Body::read_ahead`] gathers.
 pub const READ_AHEAD: u64 = 64 * 1024;
@@ -51,7 +54,7 @@ impl Body {
             source: Some(source.boxed_unsync()),
             patience: None,
             waiting: None,
-            on_end: Vec::new(),
+            on_end: SmallVec::new(),
         }))
     }
 
@@ -101,7 +104,7 @@ impl Body {
         if self.is_whole() || self.length().is_some_and(|length| length > READ_AHEAD) {
             return Ok(self);
         }
-        let mut frames = VecDeque::new();
+        let mut frames = SmallVec::<[_; 1]>::new();
         let gather = async {
             let mut size = 0;
             while size <= READ_AHEAD {
@@ -109,21 +112,23 @@ impl Body {
                     return Ok(true);
                 };
                 size += frame.data_ref().map_or(0, |data| data.len() as u64);
-                frames.push_back(frame);
+                frames.push(frame);
             }
             Ok(false)
         };
         let ended = timeout(limit, gather).await.unwrap_or(Ok(false))?;
         if ended && frames.iter().all(Frame::is_data) {
-            let chunks: Vec<_> = frames
+            let chunks: SmallVec<[_; 1]> = frames
                 .into_iter()
                 .filter_map(|f| f.into_data().ok())
                 .collect();
             return Ok(Self::Whole(joined(&chunks)));
         }
         if let Self::Flowing(flow) = &mut self {
-            frames.append(&mut flow.read_ahead);
-            flow.read_ahead = frames;
+            flow.read_ahead = frames
+                .into_iter()
+                .chain(flow.read_ahead.drain(..))
+                .collect();
         }
         Ok(self)
     }

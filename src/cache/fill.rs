@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::{
     consult::{Advice, consult},
     download::{Download, End, Reader},
-    flight::{Landing, Lead, Outcome},
+    flight::{ForLeader, Landing, Lead, Outcome},
     miss::Miss,
 };
 use crate::{
@@ -180,7 +180,6 @@ impl Fill {
             .filter(|(name, _)| terms.withheld.contains(name))
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
-        self.lead.flight.for_leader.lock().withheld = withheld.clone();
         let Miss {
             cache,
             lane,
@@ -197,7 +196,9 @@ impl Fill {
             arrival,
         };
         let key = |variants: Option<&_>| self.miss.key(variants).finish();
-        let mut stored = cache.draft(lane, url.as_bytes(), head, self.lead.flight.began, key);
+        let began = self.lead.flight.began;
+        let (mut stored, mut headers) = cache.draft(lane, url.as_bytes(), head, began, key);
+        headers.extend(withheld);
         let landing = move |stored| Landing {
             stored: Arc::new(stored),
             origin_said,
@@ -211,14 +212,18 @@ impl Fill {
                 // A copy, since the original is a slice that pins the connection's read buffer.
                 _ => stored.entry.body = Bytes::copy_from_slice(&body),
             }
+            self.lead.flight.for_leader.lock().headers = headers;
             return self.land(landing(stored));
         }
 
         let arriving = landing(stored);
         let download = Arc::new(Download::new(length));
-        let own = self.miss.shaped(&arriving.stored, Shape::Whole, withheld);
-        self.lead.flight.for_leader.lock().response =
-            Some(Ok(download.follow(own, Reader::Leader)));
+        // The leader takes the stream, or else waits for the entry to land.
+        let own = (self.miss).shaped(&arriving.stored, Shape::Whole, headers.clone());
+        *self.lead.flight.for_leader.lock() = ForLeader {
+            response: Some(Ok(download.follow(own, Reader::Leader))),
+            headers,
+        };
         self.lead
             .flight
             .announce(Outcome::Arriving(arriving.clone(), download.clone()));

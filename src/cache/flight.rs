@@ -10,7 +10,6 @@ use tokio::sync::Notify;
 use super::download::Download;
 use crate::{
     body::Body,
-    clock,
     failure::Failure,
     purge::Sequence,
     rules::{Key, Moment, Reason},
@@ -39,8 +38,8 @@ pub struct Flight {
 #[derive(Default)]
 pub struct ForLeader {
     pub response: Option<Result<Response<Body>, Failure>>,
-    /// Fields that were kept out of the entry, such as `Set-Cookie`.
-    pub withheld: HeaderMap,
+    /// A landed entry's outgoing fields, with any that were kept out of it, such as `Set-Cookie`.
+    pub headers: HeaderMap,
 }
 
 #[derive(Clone)]
@@ -79,12 +78,12 @@ pub struct Lead {
 
 impl Flights {
     /// The key's flight, and its lead if it is a new one.
-    pub fn join(&self, key: Key, began: Sequence) -> (Arc<Flight>, Option<Lead>) {
+    pub fn join(&self, key: Key, began: Sequence, now: Moment) -> (Arc<Flight>, Option<Lead>) {
         let shard = self.shard(&key);
         match shard.lock().entry(key) {
             hash_map::Entry::Occupied(listed) => (listed.get().clone(), None),
             hash_map::Entry::Vacant(place) => {
-                let mut lead = Lead::alone(place.key().clone(), began);
+                let mut lead = Lead::alone(place.key().clone(), began, now);
                 lead.listed_in = Some(shard.clone());
                 (place.insert(lead.flight.clone()).clone(), Some(lead))
             }
@@ -122,10 +121,10 @@ impl Flight {
 }
 
 impl Lead {
-    pub fn alone(key: Key, began: Sequence) -> Self {
+    pub fn alone(key: Key, began: Sequence, now: Moment) -> Self {
         let flight = Arc::new(Flight {
             began,
-            started: clock::now(),
+            started: now,
             awaited: Arc::default(),
             for_leader: Mutex::default(),
             outcome: Mutex::default(),

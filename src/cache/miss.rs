@@ -40,6 +40,7 @@ impl Miss {
         peer: Peer,
         ask: Ask,
         url: Draft,
+        now: Moment,
     ) -> Arc<Self> {
         rules::as_origin_sees(&mut head.headers, peer, &lane.route.policy);
         Arc::new(Self {
@@ -49,7 +50,7 @@ impl Miss {
             ask,
             url,
             arrived: cache.ledger.latest(),
-            arrived_at: clock::now(),
+            arrived_at: now,
         })
     }
 
@@ -73,12 +74,12 @@ impl Miss {
 
     async fn round(self: &Arc<Self>, found: Found, alone: bool) -> Next {
         let key = self.fetch_key(found.variants.as_deref());
-        let began = self.cache.ledger.latest();
-        let (flight, lead) = if alone || self.cache.store.uncacheable.contains(&key, clock::now()) {
-            let lead = Lead::alone(key, began);
+        let (began, now) = (self.cache.ledger.latest(), clock::now());
+        let (flight, lead) = if alone || self.cache.store.uncacheable.contains(&key, now) {
+            let lead = Lead::alone(key, began, now);
             (lead.flight.clone(), Some(lead))
         } else {
-            self.cache.flights.join(key, began)
+            self.cache.flights.join(key, began, now)
         };
         // Another flight may have landed between our look at the store and our taking the lead.
         if lead.as_ref().is_some_and(|lead| !lead.is_alone()) && !self.look_up().is_same_as(&found)
@@ -113,7 +114,8 @@ impl Miss {
     /// Refreshes an entry whose refresh the caller has claimed.
     pub fn refresh_in_background(self: Arc<Self>, stored: &Arc<Stored>) {
         let key = self.fetch_key(stored.variants.as_deref());
-        let (flight, Some(lead)) = self.cache.flights.join(key, self.cache.ledger.latest()) else {
+        let (began, now) = (self.cache.ledger.latest(), clock::now());
+        let (flight, Some(lead)) = self.cache.flights.join(key, began, now) else {
             return stored.release_refresh();
         };
         let urgency = Urgency::Background(flight.awaited.clone());
@@ -163,20 +165,15 @@ impl Miss {
         )
     }
 
-    /// This client's answer from an entry that it had to wait for.
-    pub fn reply(&self, stored: &Stored, withheld: HeaderMap) -> Response<Body> {
-        self.shaped(
-            stored,
-            Shape::of(&stored.entry, &self.ask, &self.head.headers),
-            withheld,
-        )
+    /// This client's answer from an entry that it had to wait for, and that entry's `headers`.
+    pub fn reply(&self, stored: &Stored, headers: HeaderMap) -> Response<Body> {
+        let shape = Shape::of(&stored.entry, &self.ask, &self.head.headers);
+        self.shaped(stored, shape, headers)
     }
 
-    pub fn shaped(&self, stored: &Stored, shape: Shape, withheld: HeaderMap) -> Response<Body> {
-        let headers = HeaderMap::with_capacity(12);
+    pub fn shaped(&self, stored: &Stored, shape: Shape, headers: HeaderMap) -> Response<Body> {
         let mut response =
             rules::reply(&stored.entry, shape, None, &self.ask, headers).map(Body::Whole);
-        response.headers_mut().extend(withheld);
         if let age @ 1.. = stored.freshness().age(clock::now()).as_secs() {
             response.headers_mut().insert(AGE, age.into());
         }

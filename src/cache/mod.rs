@@ -170,12 +170,19 @@ impl Cache {
         {
             self.count_read(lane, stored, &ask, now);
             if hit.wants_refresh && stored.claim_refresh(now) {
-                let miss = Miss::new(self, lane, head.clone(), peer, ask.clone(), url.clone());
+                let miss = Miss::new(
+                    self,
+                    lane,
+                    head.clone(),
+                    peer,
+                    ask.clone(),
+                    url.clone(),
+                    now,
+                );
                 miss.refresh_in_background(stored);
             }
             let shape = Shape::of(&stored.entry, &ask, &head.headers);
             // hyper takes this map back for the next request, so a connection allocates only one.
-            head.headers.clear();
             let answer = self.hit(stored, hit, shape, &ask, head.headers, now);
             routine.inspect(|routine| routine.note(stored, &answer, now));
             return Reply::now(answer);
@@ -184,7 +191,7 @@ impl Cache {
             return Reply::now(Answer::refused(Failure::NotCached));
         }
         let screening = Screening::of(self, lane, &head, peer).filter(|_| !found.exists());
-        let miss = Miss::new(self, lane, head, peer, ask, url);
+        let miss = Miss::new(self, lane, head, peer, ask, url, now);
         let collapses = screening.is_some() && miss.has_flight(&found);
         Screening::guard(screening, collapses, || Box::pin(miss.resolve(found)))
     }
@@ -238,6 +245,7 @@ impl Cache {
         let copy = (matches!(shape, Shape::Whole) && ask.may_transform())
             .then(|| self.store.best_copy(stored, ask.accepted))
             .flatten();
+        let headers = stored.entry.outgoing(headers);
         let mut response = rules::reply(&stored.entry, shape, copy, ask, headers).map(Body::Whole);
         if copy.is_none() && stored.entry.coding != Some(Coding::Identity) {
             response = store::readable_by(ask.accepted, response);
@@ -250,7 +258,7 @@ impl Cache {
         Answer::new(response, CacheStatus::Hit { ttl, stale })
     }
 
-    /// The entry for a response to `url`, without its body.
+    /// The entry for a response to `url`, without its body, and its outgoing fields.
     fn draft(
         &self,
         lane: &Lane,
@@ -258,19 +266,15 @@ impl Cache {
         mut head: Head,
         began: Sequence,
         key: impl FnOnce(Option<&Variants>) -> Key,
-    ) -> Stored {
+    ) -> (Stored, HeaderMap) {
         let names = std::mem::take(&mut head.terms.varies_by);
         let variants = (!names.is_empty()).then(|| self.store.variants(url, names));
         let key = key(variants.as_deref());
         let mut tags = rules::tags::tags_of(&head.headers);
         tags.extend(lane.render(&lane.route.tags, key.path(), &self.config));
         let standing = self.ledger.enrol(tags.iter().map(String::as_str), began);
-        Stored::new(
-            key,
-            variants,
-            Entry::new(head, &lane.route.policy),
-            standing,
-        )
+        let (entry, outgoing) = Entry::new(head, &lane.route.policy);
+        (Stored::new(key, variants, entry, standing), outgoing)
     }
 }
 

@@ -120,7 +120,7 @@ impl Cache {
             terms,
             arrival,
         };
-        let mut stored = self.draft(lane, key.without_variant(), head, checked, |variants| {
+        let (mut stored, _) = self.draft(lane, key.without_variant(), head, checked, |variants| {
             variants.map_or_else(|| key.clone(), |variants| key.within(variants))
         });
         stored.entry.body = Bytes::copy_from_slice(record.body);

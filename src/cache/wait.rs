@@ -59,12 +59,12 @@ impl Wait<'_> {
     }
 
     pub fn as_leader(&self, outcome: Outcome, as_asked: bool) -> Next {
-        let ForLeader { response, withheld } = std::mem::take(&mut *self.flight.for_leader.lock());
+        let ForLeader { response, headers } = std::mem::take(&mut *self.flight.for_leader.lock());
         let own = response.unwrap_or(Err(Failure::Garbled));
         match (outcome, own) {
             (Outcome::Adopted, _) => Next::Regroup,
             (Outcome::Landed(landing), _) => {
-                self.landed(&landing, self.miss.reply(&landing.stored, withheld))
+                self.landed(&landing, self.miss.reply(&landing.stored, headers))
             }
             (Outcome::Arriving(landing, _), Ok(own)) => self.landed(&landing, own),
             (Outcome::Unshared(StatusCode::OK, _), Ok(own))
@@ -90,13 +90,14 @@ impl Wait<'_> {
     pub fn as_follower(&self, outcome: Outcome) -> Next {
         match outcome {
             Outcome::Arriving(landing, download) => {
-                let head = self
-                    .miss
-                    .shaped(&landing.stored, Shape::Whole, HeaderMap::new());
+                let head =
+                    self.miss
+                        .shaped(&landing.stored, Shape::Whole, outgoing(&landing.stored));
                 self.landed(&landing, download.follow(head, Reader::Follower))
             }
             Outcome::Landed(landing) if self.may_share(&landing) => {
-                self.landed(&landing, self.miss.reply(&landing.stored, HeaderMap::new()))
+                let headers = outgoing(&landing.stored);
+                self.landed(&landing, self.miss.reply(&landing.stored, headers))
             }
             Outcome::Landed(landing) if !landing.stored.entry.freshness.is_usable(landing.at) => {
                 Next::GoAlone
@@ -161,7 +162,7 @@ impl Wait<'_> {
             Some(old) => {
                 let ttl = old.freshness().ttl(clock::now());
                 (
-                    self.miss.reply(old, HeaderMap::new()),
+                    self.miss.reply(old, outgoing(old)),
                     Fate::StaleServed { ttl },
                 )
             }
@@ -185,6 +186,10 @@ impl Wait<'_> {
         };
         Next::Answer(Box::new(Answer::new(response, status)))
     }
+}
+
+fn outgoing(stored: &Stored) -> HeaderMap {
+    stored.entry.outgoing(HeaderMap::with_capacity(12))
 }
 
 /// The longest that a client waits for the origin with a stale-if-error entry at hand.

@@ -92,7 +92,7 @@ impl Cache {
         }
         let mut url = Draft::default();
         url.write(&head, &survey, &ask, policy, &lane.sharing);
-        Ok(Miss::new(self, lane, head, peer, ask, url))
+        Ok(Miss::new(self, lane, head, peer, ask, url, clock::now()))
     }
 }
 
@@ -124,7 +124,10 @@ impl Warming {
             return Some(needless);
         }
         let key = miss.fetch_key(found.variants.as_deref());
-        let (flight, lead) = miss.cache.flights.join(key, miss.cache.ledger.latest());
+        let (flight, lead) = miss
+            .cache
+            .flights
+            .join(key, miss.cache.ledger.latest(), clock::now());
         let leading = lead.is_some();
         if let Some(lead) = lead {
             let urgency = Urgency::Background(flight.awaited.clone());

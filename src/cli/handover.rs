@@ -19,7 +19,7 @@ use rustix::net::{
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, Interest},
-    net::{TcpListener, UnixListener, UnixStream},
+    net::{UnixListener, UnixStream},
     task::spawn_blocking,
     time::timeout,
 };
@@ -152,7 +152,7 @@ impl Inheritance {
             socket.local_addr().is_ok_and(|bound| bound == address)
         };
         let position = self.sockets.iter().position(is_there)?;
-        Some(TcpListener::from_std(self.sockets.swap_remove(position)).and_then(Listener::new))
+        Some(Listener::new(self.sockets.swap_remove(position)))
     }
 
     /// Loads the entries, and tells the old process to stop accepting. Returns its door.

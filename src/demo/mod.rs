@@ -7,17 +7,21 @@ mod catalog;
 mod database;
 mod traffic;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{
+    convert::Infallible,
+    io::{self, Write},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 use api::Api;
 pub use catalog::menu;
 pub use database::CAPACITY;
 
-use crate::server::{Listener, Proxy};
+use crate::server::{Accepted, Listener, Proxy};
 
 /// Serves the API until the future is dropped.
 pub async fn serve(listener: Listener) {
@@ -28,7 +32,7 @@ pub async fn serve(listener: Listener) {
     }
 }
 
-async fn converse(stream: TcpStream, api: Arc<Api>) {
+async fn converse(stream: Accepted, api: Arc<Api>) {
     let service = service_fn(|request| async { Ok::<_, Infallible>(api.answer(request).await) });
     // An error means that the client has gone, and nobody is left to tell.
     let _ = http1::Builder::new()
@@ -38,11 +42,11 @@ async fn converse(stream: TcpStream, api: Arc<Api>) {
 
 /// Tells the user what to try with a proxy in front of [`serve`], or starts the `traffic`.
 pub fn begin(proxy: &Proxy, admin: SocketAddr, traffic: bool) {
-    println!("The dashboard is at http://{admin}/\n");
+    writeln!(io::stdout(), "The dashboard is at http://{admin}/\n").ok();
     if traffic {
         tokio::spawn(traffic::drive(proxy.clone()));
     } else {
-        println!("{}", tour(proxy.cache().config.server.listen));
+        writeln!(io::stdout(), "{}", tour(proxy.cache().config.server.listen)).ok();
     }
 }
 

@@ -57,12 +57,16 @@ impl Service<Request<Body>> for Balancer {
     always_ready!();
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        Box::pin(self.0.clone().send(request))
+        Box::pin(self.0.clone().send(Box::new(request)))
     }
 }
 
 impl Servers {
-    async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Body>, Failure> {
+    /// The request is boxed, or every future from here down would keep room for it twice.
+    async fn send(
+        self: Arc<Self>,
+        mut request: Box<Request<Body>>,
+    ) -> Result<Response<Body>, Failure> {
         message::prepare(&mut request);
         let mut tried = Vec::new();
         let mut failure = Failure::Unreachable;
@@ -78,7 +82,7 @@ impl Servers {
             let may_move = |request: &Request<Body>| {
                 !setback.was_sent || request.method().is_safe() && deaths == 1
             };
-            request = *setback.request.filter(|it| may_move(it)).ok_or(failure)?;
+            request = setback.request.filter(|it| may_move(it)).ok_or(failure)?;
             tried.push(position);
         }
         Err(failure)

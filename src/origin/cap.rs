@@ -223,10 +223,15 @@ where
 
     always_ready!();
 
-    fn call(&mut self, call: Call) -> Self::Future {
+    fn call(&mut self, mut call: Call) -> Self::Future {
         let Self { mut inner, cap } = self.clone();
         Box::pin(async move {
-            let request = gather_upload(call.request).await?;
+            let request = &mut call.request;
+            if request.body().is_whole() {
+                request.headers_mut().remove(EXPECT);
+            } else {
+                Box::pin(gather_upload(request)).await?;
+            }
             let is_work = request.body().is_whole();
             let seat = if is_work {
                 cap.clone().seat(call.urgency).await?
@@ -234,7 +239,7 @@ where
                 cap.transfer()?
             };
             let (sent, concurrency) = (clock::now(), cap.seats.in_use());
-            let outcome = inner.call(request).await;
+            let outcome = inner.call(call.request).await;
             let took = clock::now().since(sent);
             if is_work && let Some(succeeded) = succeeded(&outcome) {
                 // Either end alone reads low when requests come and go in waves.
@@ -258,13 +263,13 @@ where
 }
 
 /// Reads a small, prompt upload before it takes a seat, so that no seat waits on a client.
-async fn gather_upload(request: Request<Body>) -> Result<Request<Body>, Failure> {
-    let (mut head, mut body) = request.into_parts();
+async fn gather_upload(request: &mut Request<Body>) -> Result<(), Failure> {
     // Whether a large upload should begin at all is for the origin to say.
-    let small = body.length().is_some_and(|length| length <= READ_AHEAD);
-    if small || !head.headers.contains_key(EXPECT) {
-        head.headers.remove(EXPECT);
-        body = body.read_ahead(Duration::from_millis(250)).await?;
+    let small = (request.body().length()).is_some_and(|length| length <= READ_AHEAD);
+    if small || !request.headers().contains_key(EXPECT) {
+        request.headers_mut().remove(EXPECT);
+        let body = std::mem::replace(request.body_mut(), Body::EMPTY);
+        *request.body_mut() = body.read_ahead(Duration::from_millis(250)).await?;
     }
-    Ok(Request::from_parts(head, body))
+    Ok(())
 }

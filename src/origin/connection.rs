@@ -58,7 +58,7 @@ pub struct Multiplexed {
 pub struct Unanswered {
     pub cause: hyper::Error,
     /// Present if sending it again can do no harm.
-    pub request: Option<Request<Body>>,
+    pub request: Option<Box<Request<Body>>>,
     /// Whether the server may have acted on it.
     pub was_sent: bool,
 }
@@ -133,7 +133,7 @@ async fn speak_http2(io: Box<dyn Io>) -> io::Result<Connection> {
 impl Connection {
     pub async fn exchange(
         &mut self,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
     ) -> Result<Response<Incoming>, Box<Unanswered>> {
         let repeatable = message::is_repeatable(&request);
         // An HTTP/2 server can turn down any request, which may then be sent again.
@@ -143,11 +143,11 @@ impl Connection {
         let sent = match self {
             Self::Http1(connection) => {
                 message::for_http1(&mut request);
-                connection.sender.try_send_request(request).await
+                connection.sender.try_send_request(*request).await
             }
             Self::Http2(connection) => {
                 message::for_http2(&mut request);
-                connection.sender.clone().try_send_request(request).await
+                connection.sender.clone().try_send_request(*request).await
             }
         };
         sent.map_err(|mut error| {
@@ -157,7 +157,7 @@ impl Connection {
             let spare = spare.filter(|_| !was_sent || repeatable && !cause.is_parse());
             Box::new(Unanswered {
                 cause,
-                request: unsent.or(spare),
+                request: unsent.or(spare).map(Box::new),
                 was_sent,
             })
         })

@@ -104,7 +104,7 @@ async fn ask(pool: &Arc<Pool>, check: &HealthCheck) -> Result<(), String> {
     let mut request = Request::new(Body::EMPTY);
     *request.uri_mut() = check.path.clone().into();
     message::prepare(&mut request);
-    let response = pool.send(request).await;
+    let response = pool.send(Box::new(request)).await;
     let (head, body) = (response.map_err(|setback| setback.failure.to_string())?).into_parts();
     if head.status.as_u16() >= 400 {
         return Err(format!("it answered {}", head.status));

@@ -83,7 +83,7 @@ impl Pool {
 
     pub async fn send(
         self: &Arc<Self>,
-        mut request: Request<Body>,
+        mut request: Box<Request<Body>>,
     ) -> Result<Response<Body>, Setback> {
         let in_flight = InFlight::new(self);
         let asked = Asked {
@@ -103,9 +103,15 @@ impl Pool {
                 None => self.open(asked.upgrade).await,
             };
             let Some(mut connection) = opened else {
+                // "Unreachable" would say of a write that nothing can have changed.
+                let may_have_written = was_sent && !request.method().is_safe();
                 return Err(Setback {
-                    failure: Failure::Unreachable,
-                    request: Some(Box::new(request)),
+                    failure: if may_have_written {
+                        Failure::Garbled
+                    } else {
+                        Failure::Unreachable
+                    },
+                    request: Some(request),
                     was_sent,
                 });
             };
@@ -129,7 +135,7 @@ impl Pool {
                     self.complain(Failure::Garbled, &unanswered.cause);
                     return Err(Setback {
                         failure: Failure::Garbled,
-                        request: again.map(Box::new),
+                        request: again,
                         was_sent,
                     });
                 }

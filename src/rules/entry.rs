@@ -42,8 +42,8 @@ pub struct Head {
 }
 
 impl Entry {
-    /// An entry whose body is still to come.
-    pub fn new(head: Head, policy: &Policy) -> Self {
+    /// An entry whose body is still to come, and its outgoing fields for a first answer.
+    pub fn new(head: Head, policy: &Policy) -> (Self, HeaderMap) {
         let Head {
             status,
             headers: mut response,
@@ -66,8 +66,7 @@ impl Entry {
             response.remove(name);
         }
 
-        let received = response;
-        let mut outgoing = received.clone();
+        let (received, mut outgoing) = (response.clone(), response);
         if let Some(value) = policy
             .client_cache_control
             .as_ref()
@@ -82,7 +81,7 @@ impl Entry {
         }
         describe_sharing(&mut outgoing, audience, policy);
 
-        Self {
+        let entry = Self {
             status,
             body: Bytes::new(),
             coding,
@@ -92,7 +91,8 @@ impl Entry {
             public: terms.public,
             recodable,
             fields: Packed::new(&received, &outgoing),
-        }
+        };
+        (entry, outgoing)
     }
 
     /// How long the origin took to answer.
@@ -100,10 +100,14 @@ impl Entry {
         Duration::from_micros(self.took_micros.into())
     }
 
-    /// The fields that clients get.
+    /// The fields that clients get, in `map`, which is emptied and whose allocation is reused.
     #[inline]
-    pub fn outgoing(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-        self.fields.fields(Side::Outgoing)
+    pub fn outgoing(&self, mut map: HeaderMap) -> HeaderMap {
+        map.clear();
+        for (name, value) in self.fields.fields(Side::Outgoing) {
+            map.append(name, value);
+        }
+        map
     }
 
     /// The fields as the origin sent them, less those that are never stored.
@@ -183,6 +187,10 @@ pub fn mark_private(response: &mut HeaderMap) {
 }
 
 pub fn add_to_vary(response: &mut HeaderMap, name: &HeaderName) {
+    if !response.contains_key(VARY) {
+        response.insert(VARY, name.clone().into());
+        return;
+    }
     let listed = || fields::members(response, &VARY);
     if !listed().any(|member| member == b"*" || member.eq_ignore_ascii_case(name.as_ref()))
         && let Some(vary) = list(listed().chain([name.as_ref()]))

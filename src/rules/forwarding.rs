@@ -7,6 +7,7 @@ use http::{
     header::{self, CONNECTION, FORWARDED, HOST, TE},
 };
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use super::{fields::members, survey::reads_as};
 
@@ -115,7 +116,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
     // Trailers are relayed, so a client's wish for them is too.
     let wants_trailers = members(headers, &TE).any(|te| te.eq_ignore_ascii_case(b"trailers"));
-    let named: Vec<_> = members(headers, &CONNECTION)
+    let named: SmallVec<[_; 2]> = members(headers, &CONNECTION)
         .filter_map(|option| HeaderName::from_bytes(option).ok())
         .filter(|name| name != HOST)
         .collect();
@@ -153,7 +154,7 @@ pub(super) fn remove_where(
     headers: &mut HeaderMap,
     unwanted: impl Fn(&HeaderName) -> bool,
 ) -> bool {
-    let names: Vec<_> = headers
+    let names: SmallVec<[_; 2]> = headers
         .keys()
         .filter(|name| unwanted(name))
         .cloned()

@@ -75,8 +75,8 @@ impl Shape {
     }
 }
 
-/// Builds the answer in `headers`, an empty map whose allocation is reused. `copy` stands in for
-/// the body of a whole answer.
+/// Builds the answer from `headers`, the entry's outgoing fields. `copy` stands in for the body of
+/// a whole answer.
 pub fn reply(
     entry: &Entry,
     shape: Shape,
@@ -84,9 +84,6 @@ pub fn reply(
     ask: &Ask,
     mut headers: HeaderMap,
 ) -> Response<Bytes> {
-    for (name, value) in entry.outgoing() {
-        headers.append(name, value);
-    }
     let length = entry.body.len();
     let (status, mut body) = match (shape, copy) {
         (Shape::Whole, None) => (entry.status, entry.body.clone()),

@@ -2,18 +2,23 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{self, IpAddr, SocketAddr},
     os::fd::{AsFd, OwnedFd},
     time::Duration,
 };
 
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::{
+    io::Interest,
+    net::{TcpSocket, TcpStream},
+};
 
+use super::Accepted;
 use crate::{clock, observe::Seldom, origin::KEEPALIVE};
 
 pub struct Listener {
-    socket: TcpListener,
+    /// Only for its readiness. As a `TcpListener`, it would put each connection in the poller.
+    socket: TcpStream,
     complaints: Seldom,
 }
 
@@ -27,17 +32,17 @@ impl Listener {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         // A stampede arrives as connections, too.
-        Self::new(socket.listen(4096)?)
+        Self::new(socket.listen(4096)?.into_std()?)
     }
 
-    pub fn new(socket: TcpListener) -> io::Result<Self> {
+    pub fn new(socket: net::TcpListener) -> io::Result<Self> {
         // Accepted connections inherit these.
         SockRef::from(&socket).set_tcp_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         #[cfg(target_os = "linux")]
         await_first_bytes(&socket);
         Ok(Self {
-            socket,
+            socket: TcpStream::from_std(OwnedFd::from(socket).into())?,
             complaints: Seldom::default(),
         })
     }
@@ -52,9 +57,14 @@ impl Listener {
     }
 
     /// The next connection. Running out of descriptors passes, so no error ends the wait.
-    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+    pub async fn accept(&self) -> (Accepted, IpAddr) {
+        let accept = || {
+            let (stream, peer) = SockRef::from(&self.socket).accept()?;
+            let peer = peer.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?;
+            Ok((Accepted::new(stream.into())?, peer.ip()))
+        };
         loop {
-            match self.socket.accept().await {
+            match self.socket.async_io(Interest::READABLE, accept).await {
                 Ok(accepted) => return accepted,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -71,7 +81,7 @@ impl Listener {
 /// Has the kernel keep a new connection until its first bytes come, for up to a second. That saves
 /// waking once for the connection and again for its request. Some sandboxes lack the option.
 #[cfg(target_os = "linux")]
-fn await_first_bytes(socket: &TcpListener) {
+fn await_first_bytes(socket: &net::TcpListener) {
     use nix::{libc, setsockopt_impl, sockopt_impl, sys::socket::setsockopt};
     sockopt_impl!(
         DeferAccept,
@@ -92,14 +102,12 @@ pub fn room_for_connections() -> usize {
 }
 
 /// Turns a connection away without a task or a buffer. Only a `plain` one can be told why.
-pub fn refuse(stream: TcpStream, plain: bool) {
+pub fn refuse(stream: Accepted, plain: bool) {
     const REFUSAL: &[u8] =
         b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
         cache-status: levee; detail=too-many-connections\r\ncontent-length: 46\r\n\r\n\
         levee: max_connections connections are in use\n";
-    if plain && let Ok(mut stream) = stream.into_std() {
-        // Closing with a request unread would reset the connection, and the refusal with it.
-        io::Read::read(&mut stream, &mut [0; 4096]).ok();
-        io::Write::write(&mut stream, REFUSAL).ok();
+    if plain {
+        stream.dismiss(REFUSAL);
     }
 }

@@ -1,5 +1,6 @@
 //! Listens, serves connections through the front stack, and drains.
 
+mod accepted;
 mod connection;
 mod front;
 mod listen;
@@ -19,13 +20,11 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use tokio::{
-    net::TcpStream,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+pub use accepted::Accepted;
 pub use listen::Listener;
 pub use reload::Source;
 
@@ -114,13 +113,12 @@ impl Proxy {
                 listen::refuse(stream, tls.is_none());
                 continue;
             };
-            let reset = |stream: &TcpStream| stream.set_zero_linger().unwrap_or(());
             let socket = Socket {
                 io: stream,
                 activity: watched.activity.clone(),
-                reset,
+                reset: Accepted::reset,
             };
-            let connection = self.connection(&watched, peer.ip(), tls.is_some());
+            let connection = self.connection(&watched, peer, tls.is_some());
             // Apart, so that a plain connection's task has no room set aside for TLS.
             match tls.clone() {
                 None => cache.tunnels.spawn(async move {

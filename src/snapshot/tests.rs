@@ -149,7 +149,8 @@ async fn a_record_cannot_bring_in_fields_that_belong_to_a_connection() {
     record.fields.push(("transfer-encoding", b"gzip"));
     record.fields.push(("connection", b"close"));
     let stored = cache.adopt(&record, clock::now(), cache.ledger.latest());
-    assert!(stored.unwrap().entry.outgoing().eq(model.entry.outgoing()));
+    let outgoing = |it: &crate::store::Stored| it.entry.outgoing(Default::default());
+    assert_eq!(outgoing(&stored.unwrap()), outgoing(&model));
 }
 
 /// Overwrites some bytes, and perhaps cuts off the end.

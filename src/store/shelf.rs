@@ -1,19 +1,32 @@
 //! One share of the memory: a moka cache, and a count of what it has evicted.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash, Hasher},
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use foldhash::fast::RandomState;
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::{Equivalent, policy::EvictionPolicy, sync::Cache};
 
 use super::Slot;
 use crate::rules::{Key, Variants};
 
 /// Writes to one key must not overlap; the store's locks see to that.
 pub struct Shelf {
-    slots: Cache<Key, Slot, RandomState>,
+    slots: Cache<Hashed<Key>, Slot, RandomState>,
+    hasher: RandomState,
     added: AtomicU64,
     removed: AtomicU64,
     evicted: AtomicU64,
+}
+
+/// moka keeps no hashes, so it would otherwise fetch the text of every key that a search passes,
+/// and of all keys when its table grows.
+#[derive(Clone, PartialEq, Eq)]
+struct Hashed<K> {
+    hash: u64,
+    key: K,
 }
 
 impl Shelf {
@@ -26,6 +39,7 @@ impl Shelf {
             .build_with_hasher(RandomState::default());
         Self {
             slots,
+            hasher: RandomState::default(),
             added: 0.into(),
             removed: 0.into(),
             evicted: 0.into(),
@@ -34,12 +48,12 @@ impl Shelf {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Slot> {
-        self.slots.get(key)
+        self.slots.get(&self.hashed(key))
     }
 
     /// Cheaper than a `get` that finds nothing, which moka records as a read.
     pub fn has(&self, key: &[u8]) -> bool {
-        self.slots.contains_key(key)
+        self.slots.contains_key(&self.hashed(key))
     }
 
     /// As `get`, for a key that is unlikely to be here.
@@ -50,7 +64,7 @@ impl Shelf {
     pub fn put(&self, key: Key, slot: Slot) {
         let old = self.get_unlikely(key.as_bytes());
         old.iter().for_each(|old| old.give_way_to(Some(&slot)));
-        self.slots.insert(key, slot);
+        self.slots.insert(self.hashed(key), slot);
         self.added.fetch_add(old.is_none().into(), SeqCst);
     }
 
@@ -58,7 +72,7 @@ impl Shelf {
         if let Some(old) = self.get_unlikely(key.as_bytes()) {
             old.give_way_to(None);
             self.removed.fetch_add(1, SeqCst);
-            self.slots.invalidate(key);
+            self.slots.invalidate(&self.hashed(key.clone()));
         }
     }
 
@@ -88,9 +102,27 @@ impl Shelf {
     pub fn bytes(&self) -> u64 {
         self.slots.weighted_size()
     }
+
+    #[inline]
+    fn hashed<K: Borrow<[u8]>>(&self, key: K) -> Hashed<K> {
+        let hash = self.hasher.hash_one(key.borrow());
+        Hashed { hash, key }
+    }
 }
 
-fn weigh(key: &Key, slot: &Slot) -> u32 {
+impl<K> Hash for Hashed<K> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl Equivalent<Hashed<Key>> for Hashed<&[u8]> {
+    fn equivalent(&self, other: &Hashed<Key>) -> bool {
+        self.hash == other.hash && self.key == other.key.as_bytes()
+    }
+}
+
+fn weigh(Hashed { key, .. }: &Hashed<Key>, slot: &Slot) -> u32 {
     let held = match slot {
         Slot::Entry(stored) => stored.size(),
         Slot::Varies(variants) => size_of::<Variants>() + size_of_val(&*variants.names),
@@ -102,4 +134,4 @@ fn weigh(key: &Key, slot: &Slot) -> u32 {
 }
 
 /// moka's records for one key, and the reference counts of our allocations.
-const SLOT_OVERHEAD: usize = 480;
+const SLOT_OVERHEAD: usize = 496;

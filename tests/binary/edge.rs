@@ -1,4 +1,4 @@
-//! TLS and HTTP/2 as curl sees them, reloads, and a hand-over between processes.
+//! TLS and HTTP/2 as curl sees them, new connections, reloads, and a hand-over between processes.
 
 use tempfile::TempDir;
 
@@ -103,6 +103,40 @@ fn a_connection_past_the_limit_is_told_which_limit() {
     let _busy = send(&levee.address, &get("/menu"));
     let _unanswered = origin.next_request();
     assert_reply(send(&levee.address, ""), 503, "max_connections");
+}
+
+#[test]
+fn a_new_connection_is_answered_however_its_request_arrives() {
+    let origin = Origin::start();
+    let levee = Levee::with_file("arrivals", &origin, "defaults.ttl = '1h'");
+    levee.fetches(&origin, "/menu", "soup", "stored");
+    let padding = format!("x-padding: {}\r\nhost", "x".repeat(10_000));
+    let long = get("/menu").replace("host:", &format!("{padding}:"));
+
+    for at_first in [0, 5, 4096, long.len()] {
+        let (start, rest) = long.split_at(at_first);
+        let mut client = send(&levee.address, start);
+        // By the time that a later connection has its answer, levee has met any bytes of this one.
+        assert_reply(send(&levee.address, &get("/menu")), 200, "soup");
+        client.write_all(rest.as_bytes()).unwrap();
+        assert_reply(client, 200, "soup");
+    }
+}
+
+#[test]
+fn a_new_connection_gets_every_answer_even_if_they_overfill_its_socket() {
+    let origin = Origin::start();
+    let levee = Levee::with_file("overfilled", &origin, "defaults.ttl = '1h'");
+    for (path, length, count) in [("/small", 7000, 1500), ("/large", 6_000_000, 1)] {
+        let body = "#".repeat(length);
+        levee.fetches(&origin, path, &body, "stored");
+        let kept_open = get(path).replace("close", "keep-alive");
+        let replies = read(send(
+            &levee.address,
+            &(kept_open.repeat(count - 1) + &get(path)),
+        ));
+        assert_eq!(replies.matches('#').count(), length * count);
+    }
 }
 
 #[test]

@@ -274,3 +274,16 @@ async fn a_latecomer_does_not_join_a_body_that_has_expired_on_its_way() {
     scene.get("/prices").await.assert_ok("new prices");
     leader.reply().await.assert_ok(&prices);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_waits_for_a_slow_body_gets_its_headers_and_its_own_cookie() {
+    let scene = Scene::route("set_cookie = 'strip'");
+    let answer = fresh("soup of the day")
+        .etag("v1")
+        .header("set-cookie", "seen=1");
+    scene.origin.answers(answer.paced(4, ms(200)));
+    (scene.get("/menu").header("range", "bytes=0-3").await)
+        .assert_status(206)
+        .assert_header("etag", "\"v1\"")
+        .assert_header("set-cookie", "seen=1");
+}

@@ -238,7 +238,7 @@ async fn a_hit_keeps_the_origins_date_and_gains_one_if_there_was_none() {
     let store = &scene.proxy.cache().store;
     let dated = store
         .all()
-        .filter(|stored| stored.entry.outgoing().any(|(name, _)| name == "date"));
+        .filter(|stored| stored.entry.validators().date.is_some());
     assert_eq!(dated.count(), 2);
 }
 

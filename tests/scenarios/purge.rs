@@ -446,6 +446,20 @@ async fn a_write_whose_answer_is_lost_has_its_routes_tags_revalidated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_was_sent_once_and_could_not_be_sent_again_is_in_doubt() {
+    let scene = Scene::route("ttl = '1h'\nstale_while_revalidate = '0s'");
+    scene.store("/menu", ok("old")).await;
+    scene.origin.answers(hang());
+    let delete = scene.request("DELETE", "/menu").start().await;
+    scene.origin.goes_down();
+    delete.reply().await.assert_status(502);
+
+    scene.origin.comes_up();
+    scene.origin.answers(status(404));
+    scene.get("/menu").await.assert_status(404);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_that_was_never_sent_purges_nothing() {
     let scene = Scene::with("origin.api = { max_concurrency = 1, max_queue = 0 }");
     scene.store("/menu", fresh("old")).await;

@@ -40,7 +40,7 @@ impl Node {
             origin: origin.address,
             redis: redis.address,
         };
-        file.write(&mut StdRng::seed_from_u64(0));
+        file.write(&Settings::AT_REST);
         let mut node = Self {
             levee: Levee::start(&["run", "--config", file.path().to_str().unwrap()]),
             floors: Versions::default(),
@@ -61,9 +61,15 @@ impl Node {
     /// With other settings, or now and then with a mistake.
     pub async fn reload(&self, rng: &mut StdRng) {
         let is_mistaken = rng.random_ratio(1, 8);
-        match is_mistaken {
-            true => fs::write(self.file.path(), "ttl = ").unwrap(),
-            false => self.file.write(rng),
+        self.load((!is_mistaken).then(|| Settings::random(rng)))
+            .await;
+    }
+
+    async fn load(&self, settings: Option<Settings>) {
+        let is_mistaken = settings.is_none();
+        match settings {
+            None => fs::write(self.file.path(), "ttl = ").unwrap(),
+            Some(settings) => self.file.write(&settings),
         }
         let (status, answer) = self.call(Method::POST, "/reload", String::new()).await;
         assert_eq!(status, if is_mistaken { 400 } else { 200 }, "{answer}");
@@ -79,6 +85,7 @@ impl Node {
     pub async fn assert_returns_to_baseline(&self) {
         self.awaits("levee_fleet_up", 1).await;
         self.awaits("levee_fleet_undelivered_purges", 0).await;
+        self.load(Some(Settings::AT_REST)).await;
         self.purge(&json!({ "all": true })).await;
         let before = &self.baseline;
         let after = eventually(async || {
@@ -143,6 +150,37 @@ fn number_after(name: &str, text: &str) -> u64 {
     value.parse().unwrap()
 }
 
+/// What reloads change.
+struct Settings {
+    concurrency: u32,
+    brief: &'static str,
+    hottest: u32,
+    /// These two change which entries the node may keep, and which copies it may take.
+    sort_query: bool,
+    namespace: &'static str,
+}
+
+impl Settings {
+    /// `refresh_hottest` would keep an origin connection busy for minutes after the last client.
+    const AT_REST: Self = Self {
+        concurrency: 64,
+        brief: "1s",
+        hottest: 0,
+        sort_query: false,
+        namespace: "v1",
+    };
+
+    fn random(rng: &mut StdRng) -> Self {
+        Self {
+            concurrency: *[4, 64].choose(rng).unwrap(),
+            brief: ["1s", "2s"].choose(rng).unwrap(),
+            hottest: *[0, 10].choose(rng).unwrap(),
+            sort_query: rng.random_ratio(1, 5),
+            namespace: if rng.random_ratio(1, 8) { "v2" } else { "v1" },
+        }
+    }
+}
+
 struct File {
     folder: TempDir,
     origin: SocketAddr,
@@ -154,20 +192,23 @@ impl File {
         self.folder.path().join("proxy.toml")
     }
 
-    fn write(&self, rng: &mut StdRng) {
+    fn write(&self, settings: &Settings) {
         let Self { origin, redis, .. } = self;
-        let concurrency = [4, 64].choose(rng).unwrap();
-        let brief = ["1s", "2s"].choose(rng).unwrap();
-        // These two change which entries the node may keep, and which copies it may take.
-        let sort_query = rng.random_ratio(1, 5);
-        let namespace = if rng.random_ratio(1, 8) { "v2" } else { "v1" };
+        let Settings {
+            concurrency,
+            brief,
+            hottest,
+            sort_query,
+            namespace,
+        } = settings;
+        let snapshot = self.folder.path().join("snapshot");
         let text = format!(
             "server = {{ listen = '{ANY_PORT}', workers = 3 }}
             admin.listen = '{ANY_PORT}'
-            cache = {{ max_memory = '2MiB', max_object = '256KiB' }}
+            cache = {{ max_memory = '2MiB', max_object = '256KiB', snapshot = {snapshot:?} }}
             defaults.ttl = '1h'
             route = [
-                {{ path = '/brief/{{id}}', ttl = '{brief}' }},
+                {{ path = '/brief/{{id}}', ttl = '{brief}', refresh_hottest = {hottest} }},
                 {{ path = '/lasting/{{id}}', key.sort_query = {sort_query} }},
                 {{ path = '/personal/{{id}}', credentials = 'per_client' }},
                 {{ path = '/private/{{id}}', credentials = 'if_public' }},

@@ -1,0 +1,143 @@
+//! A TCP connection that joins the runtime's poller only once it has to wait. One that brings a
+//! single hit and closes never does, which spares it half of its system calls.
+
+use std::{
+    io::{self, IoSlice, Read, Write},
+    net::{self, Shutdown},
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+
+pub struct Accepted {
+    /// What had come by the time it was accepted, and has yet to be read.
+    early: Bytes,
+    state: State,
+}
+
+enum State {
+    New {
+        stream: net::TcpStream,
+        has_yielded: bool,
+    },
+    Polled(TcpStream),
+    /// The poller would not take it.
+    Lost,
+}
+
+impl Accepted {
+    pub(super) fn new(mut stream: net::TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        let mut early = [0; 4096];
+        // The next read meets whatever kept this one from finding anything.
+        let length = stream.read(&mut early).unwrap_or(0);
+        Ok(Self {
+            early: Bytes::copy_from_slice(&early[..length]),
+            state: State::New {
+                stream,
+                has_yielded: false,
+            },
+        })
+    }
+
+    /// Writes what fits at once, with no task, and closes.
+    pub(super) fn dismiss(self, words: &[u8]) {
+        if let State::New { mut stream, .. } = self.state {
+            stream.write_all(words).ok();
+        }
+    }
+
+    /// Makes the coming close abrupt.
+    pub(super) fn reset(&self) {
+        let socket = match &self.state {
+            State::New { stream, .. } => SockRef::from(stream),
+            State::Polled(stream) => SockRef::from(stream),
+            State::Lost => return,
+        };
+        socket.set_linger(Some(Duration::ZERO)).ok();
+    }
+
+    #[inline]
+    fn polled(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if matches!(self.state, State::New { .. })
+            && let State::New { stream, .. } = std::mem::replace(&mut self.state, State::Lost)
+        {
+            self.state = State::Polled(TcpStream::from_std(stream)?);
+        }
+        match &mut self.state {
+            State::Polled(stream) => Ok(Pin::new(stream)),
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+}
+
+impl AsyncRead for Accepted {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if !self.early.is_empty() {
+            let length = self.early.len().min(buffer.remaining());
+            buffer.put_slice(&self.early.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
+        // hyper reads on before it answers, to see if the client has left. It may be done by the
+        // end of this turn.
+        if let State::New { has_yielded, .. } = &mut self.state
+            && !std::mem::replace(has_yielded, true)
+        {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        self.polled()?.poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    #[inline]
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if let State::New { stream, .. } = &mut self.state {
+            match stream.write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                written => return Poll::Ready(written),
+            }
+        }
+        self.polled()?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.polled()?.poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &self.state {
+            State::New { stream, .. } => Poll::Ready(stream.shutdown(Shutdown::Write)),
+            _ => self.polled()?.poll_shutdown(context),
+        }
+    }
+}
