@@ -5,8 +5,8 @@ pub mod support;
 
 use std::{process::ExitCode, thread, time::Instant};
 
-use levee::demo;
-use tokio::{net::TcpListener, runtime::Runtime};
+use levee::{demo, server::Listener};
+use tokio::runtime::Runtime;
 
 use support::{
     Result,
@@ -78,7 +78,7 @@ fn cold_overload(card: &mut Scorecard) -> Result {
 
 fn overload(cap: &str) -> Result<Offered> {
     let runtime = Runtime::new()?;
-    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+    let listener = runtime.block_on(async { Listener::bind(([127, 0, 0, 1], 0).into()) })?;
     // The queue is short so that some clients are always free to keep up the rate.
     let settings = format!(
         r#"
@@ -92,7 +92,7 @@ fn overload(cap: &str) -> Result<Offered> {
         path = "/products/{{id}}"
         origin = "demo"
         ttl = "10m""#,
-        listener.local_addr()?
+        listener.address()?
     );
     runtime.spawn(demo::serve(listener));
     // This origin only answers the check that levee has started.

@@ -149,7 +149,7 @@ impl Miss {
             return Found::default();
         }
         self.cache
-            .look_up(&self.url, &self.ask, || &self.head.headers)
+            .look_up(&self.url, &self.ask, |_| &self.head.headers)
     }
 
     fn hit(self: &Arc<Self>, found: &Found) -> Option<Answer> {

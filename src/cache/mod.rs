@@ -160,8 +160,8 @@ impl Cache {
             return Reply::now(answer);
         }
         let headers = &mut head.headers;
-        let found = self.look_up(&url, &ask, || {
-            rules::as_origin_sees(headers, peer, policy);
+        let found = self.look_up(&url, &ask, |variants| {
+            rules::as_vary_sees(headers, variants, peer, policy);
             headers
         });
 
@@ -202,13 +202,13 @@ impl Cache {
         &self,
         url: &Draft,
         ask: &Ask,
-        selecting: impl FnOnce() -> &'a HeaderMap,
+        selecting: impl FnOnce(&Variants) -> &'a HeaderMap,
     ) -> Found {
         let (variants, slot) = match self.store.find(url.as_bytes()) {
             Some(Slot::Varies(variants)) => {
                 let slot = self
                     .store
-                    .find(url.selecting(&variants, selecting()).as_bytes());
+                    .find(url.selecting(&variants, selecting(&variants)).as_bytes());
                 (Some(variants), slot)
             }
             slot => (None, slot),

@@ -7,7 +7,7 @@ use http::{
 };
 
 use super::{
-    Credentials, Entry, Policy, Reason, Survey,
+    Credentials, Entry, Policy, Reason, Survey, Variants,
     fields::{self, Accepted, ClientDirectives},
     forwarding::{self, Peer},
     path,
@@ -139,9 +139,22 @@ impl Accepted {
     }
 }
 
-/// Makes an admitted request's headers the ones that the origin would see, which are the ones
-/// that `Vary` must select by. Doing it twice changes nothing.
+/// Makes an admitted request's headers the ones that the origin would see. Doing it twice changes
+/// nothing.
 pub fn as_origin_sees(request: &mut HeaderMap, peer: Peer, policy: &Policy) {
+    keep_for_origin(request, policy);
+    peer.introduce(request);
+}
+
+/// As much of that as can change which of `variants` the request selects.
+pub fn as_vary_sees(request: &mut HeaderMap, variants: &Variants, peer: Peer, policy: &Policy) {
+    keep_for_origin(request, policy);
+    if variants.names.iter().any(forwarding::is_forwarding) {
+        peer.introduce(request);
+    }
+}
+
+fn keep_for_origin(request: &mut HeaderMap, policy: &Policy) {
     forwarding::remove_hop_by_hop(request);
     let strip = policy.credentials == Credentials::Strip;
     if strip {
@@ -163,7 +176,6 @@ pub fn as_origin_sees(request: &mut HeaderMap, peer: Peer, policy: &Policy) {
             _ => request.remove(COOKIE),
         };
     }
-    peer.introduce(request);
     join_repeated_lines(request);
 }
 

@@ -24,7 +24,9 @@ mod survey;
 pub mod tags;
 mod verdict;
 
-pub use ask::{Ask, Audience, as_origin_sees, ask_for_everyone, cookie_label, credential_names};
+pub use ask::{
+    Ask, Audience, as_origin_sees, as_vary_sees, ask_for_everyone, cookie_label, credential_names,
+};
 pub use check::{Question, check_headers, is_denial, question};
 pub use edits::Edits;
 pub use entry::{Entry, Head, add_to_vary, describe_sharing, mark_private};

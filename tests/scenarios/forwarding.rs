@@ -375,3 +375,18 @@ async fn a_scheduled_refresh_keeps_a_forwarded_hop_in_one_piece() {
     refresh.assert_header("forwarded", "for=unknown;proto=https;host=a.test");
     ask.await.assert_hit();
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_varies_by_an_address_that_levee_added_stays_with_that_address() {
+    for name in ["x-forwarded-for", "x-real-ip"] {
+        let scene = Scene::new();
+        scene
+            .origin
+            .responds(move |seen| fresh(seen.header(name).unwrap()).vary(name));
+        let ask = |address| scene.get("/nearby").from(address);
+        for address in ["192.0.2.1", "192.0.2.2"] {
+            ask(address).await.assert_ok(address).assert_stored();
+        }
+        ask("192.0.2.1").await.assert_ok("192.0.2.1").assert_hit();
+    }
+}
