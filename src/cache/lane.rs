@@ -11,7 +11,7 @@ use crate::{
     guard::{self, IdFilter},
     observe::{Fate, HotKeys, Tally},
     origin::{BreakerState, Call, Client, Fetched, Origin},
-    rules::Sharing,
+    rules::{Policy, Sharing},
 };
 
 pub struct Lane {
@@ -79,7 +79,13 @@ impl Lane {
 
     /// Whether an answer would become the same entry under both.
     pub(super) fn stores_like(&self, other: &Self) -> bool {
-        self.sharing == other.sharing && self.route.policy == other.route.policy
+        // These are about other routes, and only decide which requests reach the cache.
+        let telling_headers = other.route.policy.telling_headers.clone();
+        let policy = Policy {
+            telling_headers,
+            ..self.route.policy.clone()
+        };
+        self.sharing == other.sharing && policy == other.route.policy
     }
 
     pub async fn fetch(&self, call: Call) -> Result<Fetched, Failure> {

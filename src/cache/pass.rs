@@ -11,7 +11,7 @@ use crate::{
     body::Body,
     failure::Failure,
     observe::{CacheStatus, Fate, Forward},
-    origin::{Call, Fetched, Urgency},
+    origin::{Call, Fetched, Receipt, Urgency},
     rules::{Reason, fields::Accepted, forwarding},
 };
 
@@ -79,13 +79,15 @@ impl Cache {
     async fn write(
         self: Arc<Self>,
         lane: Arc<Lane>,
-        head: Parts,
+        mut head: Parts,
         body: Body,
         left: CancellationToken,
     ) -> Result<Response<Body>, Failure> {
+        let receipt = Receipt::for_request(&mut head);
         let sent = send(&lane, head.clone(), body, Urgency::Until(left)).await;
-        // After any other failure the origin never had the whole request.
-        if matches!(sent, Err(Failure::TimedOut | Failure::Garbled)) {
+        // Of a broken upload the origin never had the whole.
+        let is_whole = !matches!(sent, Err(Failure::UploadBroken | Failure::UploadStalled));
+        if sent.is_err() && is_whole && receipt.is_signed() {
             self.doubt_after_write(&lane, &head);
             self.ledger.journal.settle().await;
         }

@@ -30,7 +30,9 @@ pub fn config(top: &mut Table) -> Config {
     }
     let secure = server.tls.as_ref().map(|tls| tls.listen);
     for (section, other) in [("server", server.listen), ("admin", admin.listen)] {
-        if secure.is_some_and(|secure| clash(secure, other)) {
+        // A default may yet be overridden by a flag.
+        let is_default = [DEFAULT_LISTEN, DEFAULT_ADMIN].contains(&other);
+        if !is_default && secure.is_some_and(|secure| clash(secure, other)) {
             top.reject(format!(
                 "`tls.listen` and `listen` in [{section}] both want port {}; change one",
                 other.port()
@@ -58,7 +60,7 @@ pub fn config(top: &mut Table) -> Config {
 
 fn server(table: &mut Table) -> Server {
     Server {
-        listen: table.get_or("listen", listen, (Ipv4Addr::LOCALHOST, 8080).into()),
+        listen: table.get_or("listen", listen, DEFAULT_LISTEN),
         workers: table
             .get("workers", number(1..=1024))
             .and_then(NonZeroUsize::new),
@@ -199,6 +201,7 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9180);
 pub const TIMEOUT: Duration = secs(30);
 const MAX_COUNT: usize = 10_000_000;

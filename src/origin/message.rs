@@ -1,8 +1,14 @@
 //! Fits a request to an origin's connection, and frees a response from it.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use http::{
     HeaderValue, Request, Response, StatusCode, Uri, Version,
     header::{CONTENT_LENGTH, DATE, HOST, TRANSFER_ENCODING, UPGRADE, VIA},
+    request::Parts,
     uri::Scheme,
 };
 use hyper::{body::Incoming, upgrade::OnUpgrade};
@@ -17,6 +23,26 @@ use crate::{
 /// Marks a response whose body only the closing of the connection ends.
 #[derive(Clone, Copy)]
 pub struct CloseDelimited;
+
+/// Tells, after a failure, whether a request got as far as a server's connection.
+#[derive(Clone, Default)]
+pub struct Receipt(Arc<AtomicBool>);
+
+impl Receipt {
+    pub fn for_request(head: &mut Parts) -> Self {
+        head.extensions.get_or_insert_default::<Self>().clone()
+    }
+
+    pub(super) fn sign(request: &Request<Body>) {
+        if let Some(Self(signed)) = request.extensions().get() {
+            signed.store(true, Relaxed);
+        }
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
 
 /// What is done once, however many connections the request is tried on.
 pub fn prepare(request: &mut Request<Body>) {

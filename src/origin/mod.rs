@@ -24,7 +24,7 @@ use tower::{Service, ServiceBuilder};
 pub use breaker::BreakerState;
 pub use cap::{Occupancy, Seat, background_share};
 pub use dial::{Dial, Io, KEEPALIVE, Tcp};
-pub use message::CloseDelimited;
+pub use message::{CloseDelimited, Receipt};
 
 use self::{
     balance::Balancer,

@@ -18,7 +18,7 @@ use super::{
     Dial,
     connection::{Connection, Connector, Exclusive, Multiplexed},
     health::Health,
-    message::{self, Asked},
+    message::{self, Asked, Receipt},
 };
 use crate::{body::Body, clock, config, failure::Failure, observe::Seldom, rules::Moment};
 
@@ -103,19 +103,14 @@ impl Pool {
                 None => self.open(asked.upgrade).await,
             };
             let Some(mut connection) = opened else {
-                // "Unreachable" would say of a write that nothing can have changed.
-                let may_have_written = was_sent && !request.method().is_safe();
                 return Err(Setback {
-                    failure: if may_have_written {
-                        Failure::Garbled
-                    } else {
-                        Failure::Unreachable
-                    },
+                    failure: Failure::Unreachable,
                     request: Some(request),
                     was_sent,
                 });
             };
             self.name_host(&mut request);
+            Receipt::sign(&request);
             let unanswered = match connection.exchange(request).await {
                 Ok(response) => break (connection, response),
                 Err(unanswered) => *unanswered,

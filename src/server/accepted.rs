@@ -35,7 +35,8 @@ enum State {
 impl Accepted {
     pub(super) fn new(mut stream: net::TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        let mut early = [0; 4096];
+        // As much as hyper would read, so that it can refuse a small upload and keep the connection.
+        let mut early = [0; 8192];
         // The next read meets whatever kept this one from finding anything.
         let length = stream.read(&mut early).unwrap_or(0);
         Ok(Self {

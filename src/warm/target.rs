@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Uri, header::HOST, request::Parts, uri::Scheme,
 };
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -34,7 +35,8 @@ impl Target {
         if line.contains(|it: char| it.is_whitespace() || it.is_control()) {
             return Err("has a space in it; write one URL a line, with %20 for a space".into());
         }
-        let url = rules::as_browser_sends(line);
+        // Only what cannot be sent as it is, so that a list can name any spelling.
+        let url = utf8_percent_encode(line, CONTROLS).to_string();
         parse_url(&url)?;
         let headers = Vec::new();
         Ok(Self { url, headers })
@@ -167,10 +169,7 @@ mod tests {
     fn a_url_becomes_the_request_that_a_client_would_send() {
         assert_eq!(sent("/a?b#top"), "/a?b host: 127.0.0.1:8080");
         assert_eq!(sent("/café"), "/caf%C3%A9 host: 127.0.0.1:8080");
-        assert_eq!(
-            sent("/{o'a}?{o'a}"),
-            "/%7Bo'a%7D?{o%27a} host: 127.0.0.1:8080"
-        );
+        assert_eq!(sent("/{o'a}?{o'a}"), "/{o'a}?{o'a} host: 127.0.0.1:8080");
         assert_eq!(sent("http://shop.test:81?a"), "/?a host: shop.test:81");
         assert_eq!(
             sent("HTTPS://Shop.test:443"),

@@ -113,7 +113,7 @@ fn a_new_connection_is_answered_however_its_request_arrives() {
     let padding = format!("x-padding: {}\r\nhost", "x".repeat(10_000));
     let long = get("/menu").replace("host:", &format!("{padding}:"));
 
-    for at_first in [0, 5, 4096, long.len()] {
+    for at_first in [0, 5, 8192, long.len()] {
         let (start, rest) = long.split_at(at_first);
         let mut client = send(&levee.address, start);
         // By the time that a later connection has its answer, levee has met any bytes of this one.

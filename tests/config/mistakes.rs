@@ -170,6 +170,10 @@ fn the_tls_listener_needs_a_port_of_its_own() {
         admin.listen = '127.0.0.1:8443'
         `tls.listen` and `listen` in [admin] both want port 8443; change one",
     );
+    // With `--listen`, the plain listener's default port is free.
+    crate::config(&format!(
+        "server.tls = {{ listen = ':8080', cert = {pem:?}, key = {pem:?} }}"
+    ));
 }
 
 #[test]

@@ -460,6 +460,16 @@ async fn a_write_that_was_sent_once_and_could_not_be_sent_again_is_in_doubt() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_times_out_before_it_has_a_connection_purges_nothing() {
+    let scene = Scene::route("timeout = '1s'");
+    scene.store("/menu", ok("old").max_age(3600)).await;
+    scene.origin.server_is_silent("api.test");
+    wait(secs(10)).await;
+    scene.put("/menu").await.assert_status(504);
+    scene.get("/menu").await.assert_hit();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_that_was_never_sent_purges_nothing() {
     let scene = Scene::with("origin.api = { max_concurrency = 1, max_queue = 0 }");
     scene.store("/menu", fresh("old")).await;

@@ -30,6 +30,19 @@ async fn a_route_made_private_stops_serving_copies_and_the_others_stay_warm() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_key_on_one_route_leaves_each_clients_entries_on_another() {
+    let file = format!("defaults.credentials = 'per_client'\n{TWO_ROUTES}");
+    let scene = Scene::with(&file);
+    let ann_asks = || scene.get("/menu").header("authorization", "ann");
+    scene.origin.answers(ok("ann's"));
+    ann_asks().await.assert_stored();
+
+    let keyed = format!("{file}\nkey.headers = ['x-store']");
+    scene.reload(&keyed).await.unwrap();
+    ann_asks().await.assert_hit();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fill_in_flight_is_not_shared_under_a_new_key() {
     let scene = Scene::with(TWO_ROUTES);
     let gate = Gate::default();
