@@ -48,6 +48,9 @@ impl Node {
             baseline: Holdings::default(),
         };
         node.awaits("levee_fleet_up", 1).await;
+        // From the first snapshot on, its journal is open.
+        let snapshot = node.file.folder.path().join("snapshot/snapshot");
+        eventually(async || fs::metadata(&snapshot).map_err(|error| error.to_string())).await;
         sleep(Duration::from_millis(200)).await;
         node.baseline = node.holdings().await;
         node
@@ -205,7 +208,6 @@ impl File {
         let text = format!(
             "server = {{ listen = '{ANY_PORT}', workers = 3 }}
             admin.listen = '{ANY_PORT}'
-            cache = {{ max_memory = '2MiB', max_object = '256KiB', snapshot = {snapshot:?} }}
             defaults.ttl = '1h'
             route = [
                 {{ path = '/brief/{{id}}', ttl = '{brief}', refresh_hottest = {hottest} }},
@@ -214,6 +216,11 @@ impl File {
                 {{ path = '/private/{{id}}', credentials = 'if_public' }},
                 {{ path = '/live/{{id}}', cache = false }},
             ]
+            [cache]
+            max_memory = '2MiB'
+            max_object = '256KiB'
+            snapshot = {snapshot:?}
+            snapshot_every = '2s'
             [origin.api]
             url = 'http://{origin}'
             timeout = '1s'
