@@ -137,11 +137,11 @@ pub fn is_complaint(status: StatusCode, audience: Audience) -> bool {
     }
 }
 
-/// Parts and confirmations are not whole answers, RFC 6585 forbids storing its four statuses, and
-/// of the complaints only a 400 is likely to be about the URL.
+/// Interim answers, parts and confirmations are not whole answers, RFC 6585 forbids storing its
+/// four statuses, and of the complaints only a 400 is likely to be about the URL.
 fn is_storable(status: StatusCode) -> bool {
     status == StatusCode::BAD_REQUEST
-        || !matches!(status.as_u16(), 206 | 304 | 429 | 511)
+        || !matches!(status.as_u16(), ..200 | 206 | 304 | 429 | 511)
             && !is_complaint(status, Audience::Everyone)
 }
 

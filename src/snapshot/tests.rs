@@ -153,6 +153,20 @@ async fn a_record_cannot_bring_in_fields_that_belong_to_a_connection() {
     assert_eq!(outgoing(&stored.unwrap()), outgoing(&model));
 }
 
+#[tokio::test]
+async fn a_record_cannot_bring_in_a_status_that_is_not_a_whole_answer() {
+    let (_, cache) = start(&fixture());
+    let model = cache.store.all().next().unwrap();
+    let is_adopted = |status| {
+        let mut record = cache.record(&model, clock::now()).unwrap();
+        record.status = status;
+        record.fields.push(("cache-control", b"max-age=60"));
+        (cache.adopt(&record, clock::now(), cache.ledger.latest())).is_some()
+    };
+    assert!(is_adopted(202));
+    assert_eq!([100, 101, 199, 206, 304].map(is_adopted), [false; 5]);
+}
+
 /// Overwrites some bytes, and perhaps cuts off the end.
 fn mangled(bytes: &'static [u8]) -> impl Strategy<Value = Vec<u8>> {
     let edits = prop::collection::vec((0..bytes.len(), prop_oneof![Just(255), any::<u8>()]), 0..5);

@@ -51,8 +51,13 @@ impl Node {
         // From the first snapshot on, its journal is open.
         let snapshot = node.file.folder.path().join("snapshot/snapshot");
         eventually(async || fs::metadata(&snapshot).map_err(|error| error.to_string())).await;
-        sleep(Duration::from_millis(200)).await;
-        node.baseline = node.holdings().await;
+        // The least of several, since a save or our own last call may be holding a descriptor.
+        let mut readings = Vec::new();
+        for _ in 0..5 {
+            readings.push(node.holdings().await);
+        }
+        readings.sort_by_key(|it| (it.descriptors, it.tasks));
+        node.baseline = readings.remove(0);
         node
     }
 
@@ -111,6 +116,7 @@ impl Node {
 
     async fn holdings(&self) -> Holdings {
         let tasks = self.metric("levee_tasks").await;
+        sleep(Duration::from_millis(100)).await;
         let process = format!("/proc/{}", self.levee.process.id());
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
         Holdings {
