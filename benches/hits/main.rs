@@ -1,7 +1,8 @@
 //! Requests per CPU-second and p99, for levee and its peers: `cargo bench --bench hits`.
 //!
 //! The proxy has one core; the load and the origin share another. A fast proxy saturates wrk, so
-//! requests a second say little. Rounds are interleaved, and figures are medians.
+//! requests a second say little. Rounds are interleaved, and figures are medians. A ratio is the
+//! median of each round's own, since a shared machine changes speed from one minute to the next.
 
 mod driver;
 mod report;
@@ -91,6 +92,10 @@ fn measure(row: &Row, options: &Options) -> Result<Vec<Samples>> {
     for _ in 0..options.rounds.get() {
         for (samples, kept) in &mut entrants {
             let contender = samples.contender;
+            let row = match contender {
+                Contender::PlainHit => &ROWS[0],
+                _ => row,
+            };
             let blame = |error| format!("{contender}: {error}");
             let rig = kept.take().map_or_else(|| Rig::warm(row, contender), Ok);
             let rig = rig.map_err(blame)?;

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use crate::{
-    rows::{ROWS, Row},
+    rows::Row,
     support::{Result, grouped, process::CpuTime, proxy::Contender, wrk::Figures},
 };
 
 pub struct Report {
     seconds: u32,
-    /// levee's requests per CPU-second in the first row.
-    plain_hit: Option<f64>,
     summary: Vec<String>,
     misses: usize,
 }
@@ -23,7 +21,6 @@ impl Report {
         );
         Self {
             seconds,
-            plain_hit: None,
             summary: Vec::new(),
             misses: 0,
         }
@@ -47,7 +44,7 @@ impl Report {
         if let [levee] = levee[..] {
             let cells = match row.driver.has_fixed_rate() {
                 true => self.judge_latency(levee, &peers),
-                false => self.judge_rate(row, levee.rate(), &peers),
+                false => self.judge_rate(row, levee, &peers),
             };
             self.summary
                 .push(format!("| {} | {} |", row.about, cells.join(" | ")));
@@ -63,22 +60,16 @@ impl Report {
         }
     }
 
-    fn judge_rate(&mut self, row: &Row, rate: f64, peers: &[&Samples]) -> [String; 3] {
-        if row.name == ROWS[0].name {
-            self.plain_hit = Some(rate);
-        }
-        let ratio = |peer: &&Samples| format!("{:.2}x {}", rate / peer.rate(), peer.contender);
-        let mut against: Vec<_> = peers.iter().map(ratio).collect();
-        if let (Some(plain), []) = (self.plain_hit, row.peers) {
-            against.push(format!("{:.2}x a plain hit", rate / plain));
-        }
+    fn judge_rate(&mut self, row: &Row, levee: &Samples, peers: &[&Samples]) -> [String; 3] {
+        let ratio = |peer: &&Samples| format!("{:.2}x {}", levee.against(peer), peer.contender);
+        let against: Vec<_> = peers.iter().map(ratio).collect();
         let targets = row.must_reach.iter().filter_map(|&(times, contender)| {
             let peer = peers.iter().find(|it| it.contender == contender)?;
-            let verdict = self.verdict(rate >= times * peer.rate());
+            let verdict = self.verdict(levee.against(peer) >= times);
             Some(format!("{times}x {contender}: {verdict}"))
         });
         let targets = targets.collect::<Vec<_>>().join("; ");
-        [grouped(rate as u64), against.join(", "), targets]
+        [grouped(levee.rate() as u64), against.join(", "), targets]
     }
 
     fn judge_latency(&mut self, levee: &Samples, peers: &[&Samples]) -> [String; 3] {
@@ -117,7 +108,7 @@ impl Samples {
     }
 
     fn cells(&self, seconds: u32) -> String {
-        let rates = self.sorted(Sample::per_cpu_second);
+        let rates = sorted(self.runs.iter().map(Sample::per_cpu_second));
         format!(
             "{} | {} | {:.0}% | {:.2} | {:.2} | {} | {:.2} | {}",
             self.contender,
@@ -135,20 +126,29 @@ impl Samples {
         self.median(Sample::per_cpu_second)
     }
 
+    fn against(&self, peer: &Self) -> f64 {
+        let rounds = self.runs.iter().zip(&peer.runs);
+        let ratios = rounds.map(|(ours, theirs)| ours.per_cpu_second() / theirs.per_cpu_second());
+        middle(&sorted(ratios))
+    }
+
     fn p99_ms(&self) -> f64 {
         self.median(|it| it.figures.p99_us as f64) / 1e3
     }
 
     fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
-        let values = self.sorted(figure);
-        values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+        middle(&sorted(self.runs.iter().map(figure)))
     }
+}
 
-    fn sorted(&self, figure: impl Fn(&Sample) -> f64) -> Vec<f64> {
-        let mut values: Vec<_> = self.runs.iter().map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        values
-    }
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+fn middle(sorted: &[f64]) -> f64 {
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
 pub struct Sample {

@@ -10,7 +10,9 @@ use crate::{
         BROWSER_ENCODINGS,
         origin::{Reply, Request, json},
         proxy::{
-            Contender::{self, Haproxy, Hyper, LeveeLogging, Nginx, TrafficServer, Varnish},
+            Contender::{
+                self, Haproxy, Hyper, LeveeLogging, Nginx, PlainHit, TrafficServer, Varnish,
+            },
             other_routes,
         },
         wrk::{Keys, Load},
@@ -55,11 +57,10 @@ const HIT: Row = Row {
     settings: String::new,
     status: 200,
     expect: Expect::Hits,
-    peers: &[],
+    peers: &[PlainHit],
     must_reach: &[],
 };
 
-/// Rows with no peers are compared with the first.
 pub const ROWS: &[Row] = &[
     Row {
         name: "hit-1k",
