@@ -11,7 +11,7 @@ use crate::{
     guard::{self, IdFilter},
     observe::{Fate, HotKeys, Tally},
     origin::{BreakerState, Call, Client, Fetched, Origin},
-    rules::{Policy, Sharing},
+    rules::Sharing,
 };
 
 pub struct Lane {
@@ -79,13 +79,7 @@ impl Lane {
 
     /// Whether an answer would become the same entry under both.
     pub(super) fn stores_like(&self, other: &Self) -> bool {
-        // These are about other routes, and only decide which requests reach the cache.
-        let telling_headers = other.route.policy.telling_headers.clone();
-        let policy = Policy {
-            telling_headers,
-            ..self.route.policy.clone()
-        };
-        self.sharing == other.sharing && policy == other.route.policy
+        self.sharing == other.sharing && self.route.policy == other.route.policy
     }
 
     pub async fn fetch(&self, call: Call) -> Result<Fetched, Failure> {

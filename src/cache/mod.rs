@@ -124,6 +124,7 @@ impl Cache {
             !request.body.is_empty(),
             &request.survey,
             policy,
+            &self.config.telling_headers,
         ) {
             Ok(ask) => ask,
             Err(reason) => return self.go_around(request, reason),

@@ -85,7 +85,7 @@ impl Cache {
             peer.introduce(&mut head.headers);
         }
         let survey = Survey::of(&head.headers, policy);
-        let ask = Ask::of(&head, false, &survey, policy)?;
+        let ask = Ask::of(&head, false, &survey, policy, &self.config.telling_headers)?;
         // What the origin tells a stranger must not become the accepted clients' entry.
         if ask.audience == Audience::Accepted {
             return Err(Reason::Unchecked);

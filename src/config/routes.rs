@@ -70,21 +70,17 @@ pub fn read(top: &mut Table, origins: &[(Origin, Duration)]) -> (Vec<Route>, Rou
             )),
         }
     });
-    pool_telling_headers(&mut routes);
     (routes, route_table)
 }
 
-fn pool_telling_headers(routes: &mut [Route]) {
+pub fn telling_headers(routes: &[Route]) -> Vec<HeaderName> {
     let policies = routes.iter().map(|route| &route.policy);
     let names = policies.flat_map(|it| it.credential_headers.iter().chain(&it.key.headers));
     // No cookie reaches the origin unnoticed on any route.
     let mut names: Vec<_> = names.filter(|&name| name != COOKIE).cloned().collect();
     names.sort_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
     names.dedup();
-    let names = Arc::from(names);
-    for route in routes {
-        route.policy.telling_headers = Arc::clone(&names);
-    }
+    names
 }
 
 /// Names the limits that a route wrote itself, which no other route holds yet.
@@ -240,7 +236,6 @@ fn policy(table: &mut Table, base: Policy) -> Policy {
             .get("client_cache_control", header_value)
             .or(base.client_cache_control),
         key: table.table("key", |table| key(table, base.key)),
-        telling_headers: base.telling_headers,
     }
 }
 

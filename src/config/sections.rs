@@ -47,6 +47,7 @@ pub fn config(top: &mut Table) -> Config {
     }
     let (routes, table) = routes::read(top, &origins);
     Config {
+        telling_headers: routes::telling_headers(&routes),
         server,
         admin,
         cache: top.section("cache", cache),

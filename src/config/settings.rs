@@ -20,6 +20,8 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// Finds positions in `routes`.
     pub table: RouteTable,
+    /// The headers that tell clients apart on any route: all `credential_headers` and `key.headers`.
+    pub telling_headers: Vec<HeaderName>,
     pub warm: Option<Warm>,
     pub fleet: Option<super::Fleet>,
 }

@@ -40,12 +40,14 @@ pub enum Audience {
 }
 
 impl Ask {
-    /// Admits a request to the cache, or says why it must go around.
+    /// Admits a request to the cache, or says why it must go around. `telling` are the headers that
+    /// tell clients apart on any route.
     pub fn of(
         request: &Parts,
         has_body: bool,
         survey: &Survey,
         policy: &Policy,
+        telling: &[HeaderName],
     ) -> Result<Self, Reason> {
         let headers = &request.headers;
         let head_only = request.method == Method::HEAD;
@@ -64,7 +66,7 @@ impl Ask {
         if survey.overrides {
             return Err(Reason::Override);
         }
-        if !policy.telling_headers.is_empty() && may_tell_another_route(request, policy) {
+        if !telling.is_empty() && may_tell_another_route(request, policy, telling) {
             return Err(Reason::AmbiguousPath);
         }
         let audience = match (survey.identifies(headers, policy), policy.credentials) {
@@ -109,10 +111,10 @@ impl Ask {
 
 /// Whether the origin might read the path as another route's, and answer by a header that only
 /// that route knows to say who is asking.
-fn may_tell_another_route(request: &Parts, policy: &Policy) -> bool {
+fn may_tell_another_route(request: &Parts, policy: &Policy, telling: &[HeaderName]) -> bool {
     let is_overlooked = |name: &HeaderName| {
         let is_it = |known: &HeaderName| reads_as(name.as_str(), known.as_str());
-        policy.telling_headers.iter().any(is_it)
+        telling.iter().any(is_it)
             && !policy.key.headers.iter().any(is_it)
             && !is_credential(name, policy)
     };

@@ -1,10 +1,10 @@
 //! What an operator has decided about caching on one route.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
-/// One route's caching settings.
+/// One route's caching settings. Each field is the setting of the same name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub cache: bool,
@@ -27,8 +27,6 @@ pub struct Policy {
     pub honor_client_directives: bool,
     pub client_cache_control: Option<HeaderValue>,
     pub key: KeyOptions,
-    /// The headers that tell clients apart on any route: all `credential_headers` and `key.headers`.
-    pub telling_headers: Arc<[HeaderName]>,
 }
 
 /// What becomes of a read that carries credentials.
@@ -126,7 +124,6 @@ impl Default for Policy {
             honor_client_directives: false,
             client_cache_control: None,
             key: KeyOptions::default(),
-            telling_headers: Arc::default(),
         }
     }
 }

@@ -45,7 +45,8 @@ impl Rehearsal {
         let check = auth_check.and_then(|check| lane.check_target(check, path, config));
         let is_vouchable = check.is_some() && survey.identifies(&request.headers, policy);
         let is_screened = matches!(request.method, http::Method::GET | http::Method::HEAD);
-        let outcome = match (vetted, Ask::of(&request, has_body, &survey, policy)) {
+        let ask = Ask::of(&request, has_body, &survey, policy, &config.telling_headers);
+        let outcome = match (vetted, ask) {
             (Err(failure), _) => Outcome::Refused(failure),
             _ if is_screened && lane.unmet_param(path, config).is_some() => {
                 Outcome::Refused(Failure::InvalidParam)
