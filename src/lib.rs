@@ -6,6 +6,7 @@ pub mod cache;
 pub mod cli;
 pub mod clock;
 pub mod config;
+mod console;
 pub mod crypto;
 pub mod demo;
 pub mod failure;

@@ -11,7 +11,6 @@ mod warm;
 
 use std::{
     error::Error,
-    fmt::Display,
     io::{self, Write},
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -22,7 +21,10 @@ use std::{
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::config::{self, Config};
+use crate::{
+    config::{self, Config},
+    console::{remark, say},
+};
 
 /// An HTTP reverse-proxy cache that keeps an API's origin standing.
 #[derive(Parser)]
@@ -174,16 +176,6 @@ impl Addresses {
         config.admin.listen = self.admin_listen.unwrap_or(config.admin.listen);
         config
     }
-}
-
-/// Unlike `println!`, lets a command finish its work after a reader such as `head` has left.
-fn say(line: impl Display) {
-    writeln!(io::stdout(), "{line}").ok();
-}
-
-/// The same, on standard error.
-fn remark(line: impl Display) {
-    writeln!(io::stderr(), "{line}").ok();
 }
 
 const DEFAULT_FILE: &str = "proxy.toml";

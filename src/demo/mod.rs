@@ -7,12 +7,7 @@ mod catalog;
 mod database;
 mod traffic;
 
-use std::{
-    convert::Infallible,
-    io::{self, Write},
-    net::SocketAddr,
-    sync::Arc,
-};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -21,7 +16,10 @@ use api::Api;
 pub use catalog::menu;
 pub use database::CAPACITY;
 
-use crate::server::{Accepted, Listener, Proxy};
+use crate::{
+    console::say,
+    server::{Accepted, Listener, Proxy},
+};
 
 /// Serves the API until the future is dropped.
 pub async fn serve(listener: Listener) {
@@ -42,11 +40,11 @@ async fn converse(stream: Accepted, api: Arc<Api>) {
 
 /// Tells the user what to try with a proxy in front of [`serve`], or starts the `traffic`.
 pub fn begin(proxy: &Proxy, admin: SocketAddr, traffic: bool) {
-    writeln!(io::stdout(), "The dashboard is at http://{admin}/\n").ok();
+    say(format!("The dashboard is at http://{admin}/\n"));
     if traffic {
         tokio::spawn(traffic::drive(proxy.clone()));
     } else {
-        writeln!(io::stdout(), "{}", tour(proxy.cache().config.server.listen)).ok();
+        say(tour(proxy.cache().config.server.listen));
     }
 }
 

@@ -3,7 +3,6 @@
 //! The clients speak HTTP to the proxy over pipes in memory, so that each can have an address.
 
 use std::{
-    io::{self, Write},
     net::{IpAddr, Ipv4Addr},
     time::Duration,
 };
@@ -21,7 +20,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tower::BoxError;
 
 use super::catalog::PRODUCTS;
-use crate::server::Proxy;
+use crate::{console::say, server::Proxy};
 
 /// Runs until it is dropped.
 pub async fn drive(proxy: Proxy) {
@@ -116,7 +115,7 @@ fn guess() -> Builder {
 }
 
 fn tell(news: &str) {
-    writeln!(io::stdout(), "{news}\n").ok();
+    say(format!("{news}\n"));
 }
 
 const STAGE: Duration = Duration::from_secs(20);
