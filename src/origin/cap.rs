@@ -226,13 +226,8 @@ where
     fn call(&mut self, mut call: Call) -> Self::Future {
         let Self { mut inner, cap } = self.clone();
         Box::pin(async move {
-            let request = &mut call.request;
-            if request.body().is_whole() {
-                request.headers_mut().remove(EXPECT);
-            } else {
-                Box::pin(gather_upload(request)).await?;
-            }
-            let is_work = request.body().is_whole();
+            gather_upload(&mut call.request).await?;
+            let is_work = call.request.body().is_whole();
             let seat = if is_work {
                 cap.clone().seat(call.urgency).await?
             } else {
