@@ -76,6 +76,10 @@ fn sigterm_lets_a_request_finish_and_does_not_wait_for_a_silent_connection() {
         "server.drain_timeout = '10m'\norigin.api.timeout = '10m'",
     );
     let _silent = send(&levee.address, "");
+    // Linux keeps it from levee for a second.
+    fleet::servers::eventually("levee has the silent connection", || {
+        read(send(&levee.admin, &get("/metrics"))).contains("\nlevee_connections 1\n")
+    });
     let client = send(&levee.address, &get("/menu"));
     let in_flight = origin.next_request();
 
