@@ -81,7 +81,7 @@ pub fn whole_ms(span: Duration) -> u64 {
     span.as_micros().div_ceil(1000) as u64
 }
 
-/// Of an odd number of values.
+/// Of an even number of values, the higher of the middle two.
 pub fn median(mut values: Vec<u64>) -> u64 {
     values.sort_unstable();
     values[values.len() / 2]

@@ -1,5 +1,5 @@
 //! A TCP connection that joins the runtime's poller only once it has to wait. One that brings a
-//! single hit and closes never does, which spares it half of its system calls.
+//! single hit and closes never does, which spares it several system calls.
 
 use std::{
     io::{self, IoSlice, Read, Write},
@@ -48,7 +48,8 @@ impl Accepted {
         })
     }
 
-    /// Writes what fits at once, with no task, and closes.
+    /// Writes what fits at once, with no task, and closes. Had the request not been read early,
+    /// closing would reset the connection, and the words with it.
     pub(super) fn dismiss(self, words: &[u8]) {
         if let State::New { mut stream, .. } = self.state {
             stream.write_all(words).ok();

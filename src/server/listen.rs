@@ -101,7 +101,7 @@ pub fn room_for_connections() -> usize {
         .unwrap_or(usize::MAX)
 }
 
-/// Turns a connection away without a task or a buffer. Only a `plain` one can be told why.
+/// Turns a connection away without a task. Only a `plain` one can be told why.
 pub fn refuse(stream: Accepted, plain: bool) {
     const REFUSAL: &[u8] =
         b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
